@@ -1,0 +1,1 @@
+"""The data types, units and execution that every other package builds on."""
