@@ -1,8 +1,10 @@
-"""A vector of 16 float32 lanes for Numba kernels.
+"""A vector of 16 floating-point lanes for Numba kernels.
 
-Numba vectorizes innermost loops only, through memory. A search that keeps several running sums for each
+Numba vectorizes innermost loops only, through memory. A fit that keeps several running sums for each
 voxel needs them in registers, with voxels as lanes. LLVM maps this type to the widest registers that the
-processor has. Vectors support ``+``, ``-``, ``*`` and ``/``; products and sums fuse where they can.
+processor has. Vectors of one precision support ``+``, ``-``, ``*`` and ``/``.
+
+Numba's cache does not notice changes to this file: delete the ``__pycache__`` folders after editing it.
 """
 
 import operator
@@ -14,69 +16,95 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-_IR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
-
-
-_vector = _Vector()
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"{dtype}x{LANES}")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _IR)
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager[vector.dtype].get_value_type(), LANES))
 
 
-def _row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The address of a row of a C-contiguous float32 array of shape (rows, LANES)."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(builder.bitcast(array.data, _IR.as_pointer()), [arguments[1]])
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind, index_kind = signature.args[:2]
+    index = [
+        context.cast(builder, value, value_kind, types.intp)
+        for value, value_kind in zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind, strict=True)
+    ]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    first = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(first, context.get_value_type(_Vector(kind.dtype)).as_pointer())
 
 
 @intrinsic
-def load(_: Any, array: Any, row: Any) -> Any:
-    """``array[row]`` as a vector."""
-    return _vector(array, types.intp), lambda c, b, s, a: b.load(_row(c, b, s, a), align=4)
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The 16 values of a C-contiguous array from the index tuple on. Bounds are not checked."""
+    if array.layout != "C":
+        return None
+    return _Vector(array.dtype)(array, index), lambda c, b, s, a: b.load(_address(c, b, s, a), align=4)
 
 
 @intrinsic
-def store(_: Any, array: Any, row: Any, value: Any) -> Any:
-    """``array[row] = value``."""
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """The reverse of `load`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _row(context, builder, signature, arguments), align=4)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        return context.get_dummy_value()
 
-    return types.void(array, types.intp, _vector), generate
+    return (types.void(array, index, _Vector(array.dtype)), generate) if array.layout == "C" else None
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """A number in every lane."""
+    """A float32 or float64 number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_IR, ir.Undefined), arguments[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(cgutils.int32_t, LANES), None))
+        blank = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        first = builder.insert_element(blank, arguments[0], cgutils.int32_t(0))
+        return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(cgutils.int32_t, LANES), None))
 
-    return _vector(types.float32), generate
+    return _Vector(value)(value), generate
+
+
+@intrinsic
+def single(_: Any, vector: Any) -> Any:
+    """A float64 vector rounded to float32."""
+    return _Vector(types.float32)(vector), lambda c, b, s, a: b.fptrunc(a[0], c.get_value_type(s.return_type))
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, name = arguments[0].type, f"llvm.sqrt.v{LANES}f{vector.dtype.bitwidth}"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), arguments
+        )
+
+    return vector(vector), generate
 
 
 @intrinsic
 def if_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, ``then if left > right else otherwise``."""
-    return _vector(*[_vector] * 4), lambda c, b, s, a: b.select(b.fcmp_ordered(">", a[0], a[1]), a[2], a[3])
+    """Lane by lane, ``then if left > right else otherwise``. A NaN is never greater."""
+    return then(left, left, then, then), lambda c, b, s, a: b.select(b.fcmp_ordered(">", *a[:2]), *a[2:])
 
 
 def _define(symbol: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
-        return _vector(_vector, _vector), lambda c, b, s, a: getattr(b, instruction)(*a, flags=["contract"])
+        return left(left, right), lambda c, b, s, a: getattr(b, instruction)(*a, flags=["contract"])
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202  (Numba compares signatures)
-        return (lambda left, right: apply(left, right)) if left == right == _vector else None
+    # Numba compares this signature, annotations included, with that of the function that it returns.
+    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        return (lambda left, right: apply(left, right)) if isinstance(left, _Vector) and left == right else None
 
     overload(symbol)(choose)
 

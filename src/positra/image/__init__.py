@@ -1,0 +1,1 @@
+"""Operations on images: smoothing, denoising, resampling and motion."""

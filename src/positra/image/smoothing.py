@@ -1,0 +1,62 @@
+"""Separable spatial filters, applied as matrix products so that BLAS vectorizes them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from positra.core.typing import Array, Mask
+
+FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+
+
+def gaussian_matrix(size: int, fwhm_voxels: float, centres: Array | None = None) -> Array:
+    """The filter along one axis, with a row for each centre (by default, each voxel). Rows sum to 1."""
+    offset = np.arange(size) - (np.arange(size) if centres is None else centres)[:, None]
+    exponent = 0.5 * (offset * FWHM_PER_SIGMA / max(fwhm_voxels, 1e-3)) ** 2
+    weights = np.exp(-exponent) * (exponent < 12)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def gaussian_matrices(shape: Sequence[int], voxel_mm: Array, fwhm_mm: float) -> list[Array]:
+    """The three matrices of an isotropic Gaussian filter."""
+    return [gaussian_matrix(size, fwhm_mm / step) for size, step in zip(shape, voxel_mm, strict=True)]
+
+
+def apply_filter(volume: Array, matrices: Sequence[Array]) -> Array:
+    """Filter a finite 3D volume with one matrix per axis."""
+    if volume.strides[0] < volume.strides[2]:
+        return apply_filter(volume.T, matrices[::-1]).T
+    first, second, third = matrices
+    result = (first @ volume.reshape(len(volume), -1)).reshape(len(first), *volume.shape[1:])
+    result = second @ result
+    return (result.reshape(-1, volume.shape[2]) @ third.T).reshape(len(first), len(second), len(third))
+
+
+def bounding_box(mask: Mask, margin: int = 0) -> tuple[slice, ...]:
+    """The smallest box that holds a mask that is not empty, widened by `margin` voxels within the image."""
+    spans = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(
+        slice(max(int(span[0]) - margin, 0), min(int(span[-1]) + 1 + margin, size))
+        for span, size in zip(spans, mask.shape, strict=True)
+    )
+
+
+def smooth_in_mask(curves: Array, mask: Mask, voxel_mm: Array, fwhm_mm: float) -> Array:
+    """Gaussian averages of the voxels inside `mask` only.
+
+    `curves` and the result are frames by voxels, with voxels in the order of ``image[mask]``.
+    """
+    inside = np.ascontiguousarray(mask[bounding_box(mask)])
+    matrices = gaussian_matrices(inside.shape, voxel_mm, fwhm_mm)
+    volume, where = inside.astype(np.float32), np.flatnonzero(inside)
+    coverage, smoothed = apply_filter(volume, matrices).take(where), np.empty(curves.shape, np.float32)
+    for values, out in zip(curves, smoothed, strict=True):
+        volume.put(where, values)
+        np.divide(apply_filter(volume, matrices).take(where), coverage, out=out)
+    return smoothed
+
+
+def finite(volume: Array) -> Array:
+    """`volume` with zero in place of NaN and infinity; a copy only if it has any."""
+    usable = np.isfinite(volume)
+    return volume if usable.all() else np.where(usable, volume, np.float32(0))

@@ -1,0 +1,62 @@
+"""The multilinear reference tissue models."""
+
+from numpy.typing import ArrayLike
+
+from positra.core.frames import Frames
+from positra.kinetics.operational import OperationalModel
+from positra.kinetics.weights import Weights
+
+
+class MRTM(OperationalModel):
+    """Multilinear reference tissue model (Ichise et al. 2003): ``C = R1 R + k2 I[R] - k2a I[C]``.
+
+    Its fit has ``r1``, ``k2``, ``k2a``, ``bp_nd``, ``k2_prime``, ``rss``, ``aicc`` and ``bic``.
+
+    Parameters
+    ----------
+    frames : Frames
+    reference : array_like, shape (n_frames,)
+        The reference region's curve.
+    k2_prime : float, optional
+        The reference region's efflux rate per minute, to hold it fixed.
+    weights : "counts", "uniform" or array_like of shape (n_frames,)
+        "counts" derives them from the reference curve. A frame of weight zero still enters the integrals.
+    nonnegative : bool
+        Solve by non-negative least squares.
+    """
+
+    name = "MRTM"
+
+    def __init__(
+        self,
+        frames: Frames,
+        *,
+        reference: ArrayLike,
+        k2_prime: float | None = None,
+        weights: Weights = "counts",
+        nonnegative: bool = False,
+    ) -> None:
+        super().__init__(frames, reference=reference, k2_prime=k2_prime, weights=weights, nonnegative=nonnegative)
+
+    def methods(self) -> str:
+        return (
+            f"Binding was estimated with the multilinear reference tissue model ({self.name}; "
+            f"Ichise et al. 2003). {self._settings()}"
+        )
+
+
+class MRTM2(MRTM):
+    """`MRTM` with k2' fixed, usually at its estimate in a high-binding region, which steadies noisy fits."""
+
+    name = "MRTM2"
+
+    def __init__(
+        self,
+        frames: Frames,
+        *,
+        reference: ArrayLike,
+        k2_prime: float,
+        weights: Weights = "counts",
+        nonnegative: bool = False,
+    ) -> None:
+        super().__init__(frames, reference=reference, k2_prime=k2_prime, weights=weights, nonnegative=nonnegative)

@@ -1,0 +1,125 @@
+"""The operational equation behind MRTM, MRTM2, LSRRM and lp-ntPET.
+
+    C = R1 R + k2 I[R] - k2a I[C] - sum over challenges of gamma I[h C]
+
+I[x] is the running integral, averaged over each frame. A fixed k2' = k2 / R1 merges the first two terms.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from positra.core.errors import InputError
+from positra.core.frames import Frames
+from positra.core.typing import Array
+from positra.kinetics.batch import whole_vectors
+from positra.kinetics.fit import Flag, Solution
+from positra.kinetics.linear import LinearFit, least_squares
+from positra.kinetics.model import ReferenceModel
+from positra.kinetics.responses import FrameTables
+from positra.kinetics.search import ALL_POSITIVE, EITHER_SIGN, POSITIVE_GAMMA, ResponseSearch
+from positra.kinetics.weights import Weights
+
+_MAX_SWEEPS = 10
+
+
+class OperationalModel(ReferenceModel):
+    """Solves the equation with one response from each library. Without libraries it is MRTM."""
+
+    def __init__(
+        self,
+        frames: Frames,
+        *,
+        reference: ArrayLike,
+        k2_prime: float | None,
+        weights: Weights,
+        nonnegative: bool,
+        libraries: Sequence[FrameTables] = (),
+        parameters_per_response: int = 0,
+    ) -> None:
+        if k2_prime is not None and not 0 < k2_prime < np.inf:
+            raise InputError(f"k2' is {k2_prime}. Give the reference's efflux rate per minute, above zero.")
+        self.k2_prime, self.nonnegative = k2_prime, nonnegative
+        self._n_baseline = 3 if k2_prime is None else 2
+        super().__init__(frames, reference, weights, self._n_baseline + parameters_per_response * len(libraries))
+        self._minus_integral = -self._timeline.integral
+        area = self._timeline.integral @ self.reference
+        self._shared = np.array([self.reference, area] if k2_prime is None else [self.reference + k2_prime * area])
+        self._searches = [ResponseSearch(tables, self._root_weights) for tables in libraries]
+
+    def solve_curves(self, curves: Array) -> Solution:
+        return self._report(self._regress(curves, [])[0])
+
+    def predict_curves(self, curves: Array, values: dict[str, Array]) -> Array:
+        fitted = self._shared.T @ np.array([values["r1"], values["k2"]])[: len(self._shared)]
+        return fitted + values["k2a"] * (self._minus_integral @ curves)
+
+    def _regress(self, curves: Array, searches: Sequence[ResponseSearch]) -> tuple[LinearFit, Array]:
+        """The best fit that the sign constraint allows, and its index into each library."""
+        everything = np.ones(self._n_baseline, bool)
+        fit, index = self._descend(curves, searches, everything, POSITIVE_GAMMA if self.nonnegative else EITHER_SIGN)
+        negative = np.flatnonzero((fit.coefficients < 0).any(axis=0)) if self.nonnegative else ()
+        if len(negative):
+            # The constrained optimum is the best of the unconstrained fits, over all subsets of the
+            # columns, that has no negative coefficient.
+            chosen = whole_vectors(np.asarray(negative))
+            subset = np.ascontiguousarray(curves[:, chosen])
+            fit.rss[chosen] = np.inf
+            for keep in product([True, False], repeat=self._n_baseline):
+                trial, trial_index = self._descend(subset, searches, np.array(keep), ALL_POSITIVE)
+                better = (trial.coefficients >= 0).all(axis=0) & (trial.rss < fit.rss[chosen])
+                for whole, part in zip((*fit, index), (*trial, trial_index), strict=True):
+                    whole[..., chosen[better]] = part[..., better]
+        return fit, index
+
+    def _descend(
+        self, curves: Array, searches: Sequence[ResponseSearch], keep: Array, constraint: int
+    ) -> tuple[LinearFit, Array]:
+        """Fit the kept baseline columns, choosing each response in turn given the others until none changes."""
+        shared = self._shared * keep[:-1, None]
+        own = np.zeros((1 + len(searches), *curves.shape))
+        if keep[-1]:
+            np.matmul(self._minus_integral, curves, out=own[0])
+        index = np.full((len(searches), curves.shape[1]), -1)
+        for _ in range(_MAX_SWEEPS if len(searches) > 1 else 1):
+            before = index.copy()
+            for i, search in enumerate(searches):
+                others = np.delete(own, i + 1, axis=0) if len(searches) > 1 else own[:1]
+                index[i] = search.best(shared, others, curves, constraint)
+                search.column(curves, index[i], out=own[i + 1])
+            if (index == before).all():
+                break
+        return least_squares(shared, own, curves, self._root_weights), index
+
+    def _report(self, fit: LinearFit) -> Solution:
+        """The baseline parameters with their standard errors, by the delta method for BPND."""
+        beta, inverse, rss = fit
+        noise, a = rss / (self.n_frames - self.n_parameters), self._n_baseline - 1
+        scale = 1.0 if self.k2_prime is None else self.k2_prime  # k2 is this times coefficient a - 1
+        spread = np.sqrt(noise * np.einsum("iiv->iv", inverse[: a + 1, : a + 1]))
+        values = {"r1": beta[0], "k2": scale * beta[a - 1], "k2a": beta[a]}
+        errors = {"r1": spread[0], "k2": scale * spread[a - 1], "k2a": spread[a]}
+        ratio, error = self._over_k2a(fit, a - 1)
+        values["bp_nd"], errors["bp_nd"] = scale * ratio - 1, scale * error
+        values["k2_prime"] = values["k2"] / values["r1"]
+        values["rss"] = rss
+        values["aicc"], values["bic"] = self._criteria(rss, self.n_parameters)
+        flags = np.where((beta[: a + 1] < 0).any(axis=0), Flag.NEGATIVE_RATE, 0)
+        flags[(beta[:a] == 0).any(axis=0)] = Flag.AT_BOUND if self.nonnegative else Flag.NOT_IDENTIFIABLE
+        flags[~np.isfinite(ratio)] = Flag.NOT_IDENTIFIABLE
+        return Solution(values, errors, flags)
+
+    def _over_k2a(self, fit: LinearFit, j: int) -> tuple[Array, Array]:
+        """Coefficient j divided by k2a, and the standard error of that."""
+        beta, inverse, rss = fit
+        a = self._n_baseline - 1
+        ratio = beta[j] / beta[a]
+        variance = inverse[j, j] + ratio * (ratio * inverse[a, a] - 2 * inverse[j, a])
+        return ratio, np.sqrt(variance * rss / (self.n_frames - self.n_parameters)) / np.abs(beta[a])
+
+    def _settings(self) -> str:
+        fixed = "" if self.k2_prime is None else f" k2' was fixed at {self.k2_prime:.4g}/min."
+        signs = " All coefficients were constrained to be non-negative." if self.nonnegative else ""
+        return f"Frames were {self._weighting}.{fixed}{signs}"

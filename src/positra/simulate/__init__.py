@@ -1,0 +1,1 @@
+"""Scans with a known truth, from the competition between tracer and dopamine."""
