@@ -1,0 +1,40 @@
+"""Quantitative PET, from scanner files to a result that can be published.
+
+Names load on first use, so importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_EXPORTS = {
+    "core.chunks": ["execution"],
+    "core.curves": ["Curves"],
+    "core.errors": ["FitWarning", "FrameTimingError", "InputError", "InputWarning", "MaskError", "UnitError"],
+    "core.frames": ["Frames"],
+    "core.scan": ["Scan"],
+    "image.hypr": ["hypr_lr"],
+    "io.curves": ["load_curves"],
+    "io.masks": ["load_labels", "load_mask"],
+    "io.pet": ["load_frames", "load_pet"],
+    "io.stimulus": ["load_stimulus"],
+    "kinetics.fit": ["Fit", "Flag"],
+    "kinetics.mrtm": ["MRTM", "MRTM2"],
+    "kinetics.ntpet": ["LSRRM", "LpNtPET"],
+    "kinetics.srtm": ["SRTM"],
+    "simulate.competition": ["CompetitionModel", "Pulse"],
+    "simulate.scan": ["Movement", "simulate_scan"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("positra")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'positra' has no attribute {name!r}")
+    return getattr(import_module(f"positra.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -69,9 +69,7 @@ class Curves:
         import pandas as pd
 
         seconds = np.round([self.frames.start_min * 60, self.frames.end_min * 60], 6)
-        return pd.DataFrame(
-            np.vstack([seconds, self.values]).T, columns=["frame_start", "frame_end", *self.names]
-        )
+        return pd.DataFrame(np.vstack([seconds, self.values]).T, columns=["frame_start", "frame_end", *self.names])
 
 
 def find_name(name: str, names: Sequence[str]) -> int:

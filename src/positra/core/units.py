@@ -24,6 +24,5 @@ def standard_unit(text: str) -> tuple[str, float]:
     if activity in _BECQUEREL and volume in _MILLILITRE:
         return "Bq/mL", _BECQUEREL[activity] / _MILLILITRE[volume]
     raise UnitError(
-        f"the unit {text!r} is unknown. State the values' unit as Bq/mL, kBq/mL, MBq/mL, nCi/mL, "
-        "uCi/mL or SUV."
+        f"the unit {text!r} is unknown. State the values' unit as Bq/mL, kBq/mL, MBq/mL, nCi/mL, uCi/mL or SUV."
     )

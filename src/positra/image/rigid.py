@@ -4,6 +4,8 @@ import numpy as np
 
 from positra.core.typing import Array
 
+POSE_NAMES = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+
 
 def pose_matrix(pose: Array, centre_mm: Array) -> Array:
     """The 4 x 4 matrix that moves a point of the head at rest to where it lies in this pose."""

@@ -63,9 +63,8 @@ class Model(ABC):
     def _solve(self, batch: Batch) -> Solution:
         with np.errstate(all="ignore"):
             probe = self.solve_curves(batch.curves(slice(0, 1)))
-        values, errors = ({k: np.empty((*v.shape[:-1], len(batch))) for k, v in a.items()} for a in probe[:2])
-        flags = np.empty(len(batch), np.uint8)
-        pairs = [*((0, k, v) for k, v in values.items()), *((1, k, v) for k, v in errors.items())]
+        # One block holds every result: it is filled by one call per chunk, and is large enough for huge pages.
+        table, flags = np.empty((len(_rows(probe)), len(batch))), np.empty(len(batch), np.uint8)
 
         def work(chunk: slice) -> None:
             curves, count = batch.curves(chunk), chunk.stop - chunk.start
@@ -76,11 +75,8 @@ class Model(ABC):
             flag[signal <= 0] = Flag.NO_SIGNAL
             flag[~np.isfinite(signal)] = Flag.NOT_FINITE
             flags[chunk] = flag[:count]
-            failed = chunk.start + np.flatnonzero(flag[:count] & FAILED)
-            for group, name, whole in pairs:
-                whole[..., chunk] = (part.errors if group else part.values)[name][..., :count]
-                if failed.size:
-                    whole[..., failed] = np.nan
+            table[:, chunk] = _rows(part)[:, :count]
+            table[:, chunk.start + np.flatnonzero(flag[:count] & FAILED)] = np.nan
 
         run_chunks(work, len(batch), size=batch.chunk_size, step=f"Fitting {self.name}")
         counts = [(np.count_nonzero(flags & np.uint8(flag)), flag) for flag in FAILED]
@@ -88,13 +84,24 @@ class Model(ABC):
             reasons = ", ".join(f"{count:,} {flag.reason}" for count, flag in counts if count)
             message = f"{self.name} could not fit some of {len(batch):,} curves ({reasons}); see fit.flags."
             warnings.warn(message, FitWarning, stacklevel=3)
-        return Solution(values, errors, flags)
+        row, solution = 0, Solution({}, {}, flags)
+        for named, small in zip(solution[:2], probe[:2], strict=True):
+            for name, array in small.items():
+                height = array.size // array.shape[-1]
+                named[name] = table[row : row + height].reshape(*array.shape[:-1], -1)
+                row += height
+        return solution
 
     def _criteria(self, rss: Array, n_parameters: int) -> tuple[Array, Array]:
         """AICc and BIC."""
         n, p = self.n_frames, n_parameters
         misfit = n * np.log(rss / n)
         return misfit + (2 * p + 2 * p * (p + 1) / (n - p - 1)), misfit + p * np.log(n)
+
+
+def _rows(solution: Solution) -> Array:
+    arrays = [*solution.values.values(), *solution.errors.values()]
+    return np.concatenate([array.reshape(-1, len(solution.flags)) for array in arrays], dtype=float)
 
 
 class ReferenceModel(Model):

@@ -82,9 +82,7 @@ class TimeVaryingModel(OperationalModel):
         self.bases = np.concatenate([tables.mean for tables in self.tables])
         self._challenge = 0 if np.ndim(stimulus_min) == 0 else slice(None)
         # A last row of NaN is what index -1, no response, picks.
-        self._timings = [
-            np.hstack([[r.onset_min, r.peak_min, r.alpha], np.full((3, 1), np.nan)]) for r in responses
-        ]
+        self._timings = [np.hstack([[r.onset_min, r.peak_min, r.alpha], np.full((3, 1), np.nan)]) for r in responses]
         super().__init__(
             frames,
             reference=reference,
@@ -116,7 +114,11 @@ class TimeVaryingModel(OperationalModel):
         timing = np.array([table.take(i, axis=1) for table, i in zip(self._timings, index, strict=True)])
         values |= {name: timing[which, i] for i, name in enumerate(("onset_min", "peak_min", "alpha"))}
         values["_index"] = index
-        values["baseline_rss"] = baseline = self._regress(curves, [])[0].rss
+        if self.nonnegative or len(index) > 1:
+            baseline = self._regress(curves, [])[0].rss
+        else:  # dropping one column raises the residual sum by its squared coefficient over its variance
+            baseline = fit.rss + np.where(index[0] < 0, 0, fit.coefficients[-1] ** 2 / fit.inverse[-1, -1])
+        values["baseline_rss"] = baseline
         values["f"] = np.maximum(baseline / fit.rss - 1, 0) * (spare / extra)
         values["baseline_aicc"], values["baseline_bic"] = self._criteria(baseline, self._n_baseline)
         return Solution(values, errors, flags)

@@ -79,9 +79,8 @@ class OperationalModel(ReferenceModel):
     ) -> tuple[LinearFit, Array]:
         """Fit the kept baseline columns, choosing each response in turn given the others until none changes."""
         shared = self._shared * keep[:-1, None]
-        own = np.zeros((1 + len(searches), *curves.shape))
-        if keep[-1]:
-            np.matmul(self._minus_integral, curves, out=own[0])
+        own = (np.zeros if len(searches) > 1 else np.empty)((1 + len(searches), *curves.shape))
+        np.matmul(self._minus_integral * keep[-1], curves, out=own[0])
         index = np.full((len(searches), curves.shape[1]), -1)
         for _ in range(_MAX_SWEEPS if len(searches) > 1 else 1):
             before = index.copy()

@@ -2,7 +2,7 @@
 
 With Q an orthonormal basis of the weighted baseline design, r its residual and b = -I[h C], adding a
 response lowers the residual sum of squares by (b'r)^2 / (b'b - |Q'b|^2). The search ranks responses by
-that gain in float32, sixteen voxels at a time, and skips the frames before each onset.
+that gain in float32, sixteen voxels at a time, over the frames in which each response is active.
 """
 
 import numpy as np
@@ -24,15 +24,15 @@ class ResponseSearch:
         self._root_weights = root_weights
         self._exact = np.stack([tables.whole, tables.part], axis=-1)
         self._exact = np.concatenate([self._exact, np.zeros_like(self._exact[:1])])
-        self._first = (tables.whole > 0).argmax(axis=1)
-        # Tails this small change nothing, and their products would be slow denormal numbers.
-        weighted = np.stack([tables.whole, tables.part * root_weights], axis=-1)
-        self._rounded = np.where(weighted > 1e-9, weighted, 0).astype(np.float32)
+        # Below float32 precision a response's tail changes nothing, and its products would be slow denormals.
+        active = tables.whole > 1e-8 * tables.whole.max(axis=1, keepdims=True)
+        self._span = np.column_stack([active.argmax(axis=1), active.shape[1] - active[:, ::-1].argmax(axis=1)])
+        self._rounded = (self._exact[:-1] * active[..., None]).astype(np.float32)
 
     def best(self, shared: Array, own: Array, curves: Array, constraint: int) -> Array:
         """For each curve, the index of the response that adds most to the design (see `linear`)."""
         index = np.empty(curves.shape[1], np.float32)
-        _best(shared, own, curves, self._root_weights, self._rounded, self._first, constraint, index)
+        _best(shared, own, curves, self._root_weights, self._rounded, self._span, constraint, index)
         return index.astype(np.intp)
 
     def column(self, curves: Array, index: Array, out: Array) -> None:
@@ -47,16 +47,22 @@ def _best(
     curves: Array,
     root_weights: Array,
     tables: Array,
-    first: Array,
+    span: Array,
     constraint: int,
     index: Array,
 ) -> None:
     p, n = len(shared) + len(own), len(curves)
     basis, back = np.empty((p + 1, n, LANES)), np.zeros((p + 1, p + 1, LANES))
-    # Per frame: the curve, the residual, then Q padded with zeros to whole groups of three columns.
+    # Per frame: the curve, the residual, then Q padded with zeros to whole groups of three columns. Each
+    # carries the weight, so that b need not. `tails` holds their sums from each frame to the last.
     width = 3 * max(1, (p + 2) // 3)
-    rows, overlap = np.zeros((n, 2 + width, LANES), np.float32), np.empty((width, LANES), np.float32)
-    solve, weights = np.zeros((p + 1, p + 1, LANES), np.float32), root_weights.astype(np.float32)
+    rows = np.zeros((n + 1, 2 + width, LANES), np.float32)
+    tails = np.zeros_like(rows)
+    overlap, solve = np.empty((width, LANES), np.float32), np.zeros((p + 1, p + 1, LANES), np.float32)
+    weights, tail_weights = np.zeros(n, np.float32), np.zeros(n + 1, np.float32)
+    for f in range(n - 1, -1, -1):
+        weights[f] = root_weights[f] ** 2
+        tail_weights[f] = tail_weights[f + 1] + weights[f]
     zero = splat(np.float32(0))
     for v in range(0, curves.shape[1], LANES):
         factor(shared, own, curves, root_weights, v, basis, back)
@@ -65,29 +71,39 @@ def _best(
             energy = energy + load(curves, (f, v)) * load(curves, (f, v))
         size = root(energy)
         scale = splat(1.0) / size  # keeps squares within the range of float32 in any unit
-        for f in range(n):
+        for f in range(n - 1, -1, -1):
+            weight = splat(root_weights[f])
             store(rows, (f, 0, 0), single(load(curves, (f, v)) * scale))
-            store(rows, (f, 1, 0), single(load(basis, (p, f, 0)) * scale))
+            store(rows, (f, 1, 0), single(load(basis, (p, f, 0)) * weight * scale))
             for j in range(p):
-                store(rows, (f, 2 + j, 0), single(load(basis, (j, f, 0))))
+                store(rows, (f, 2 + j, 0), single(load(basis, (j, f, 0)) * weight))
+            for j in range(1, p + 2):
+                store(tails, (f, j, 0), load(tails, (f + 1, j, 0)) + load(rows, (f, j, 0)))
         for i in range(p):
             for j in range(i, p + 1):
                 store(solve, (i, j, 0), single(load(back, (i, j, 0)) * (size if j < p else splat(1.0))))
 
         most, winner = zero, splat(np.float32(-1))
         for k in range(len(tables)):
+            first, last = np.uint64(span[k, 0]), np.uint64(span[k, 1])
             inside, square, product = zero, zero, zero
             for j in range(0, width, 3):
                 total = square = product = q0 = q1 = q2 = zero
-                for f in range(np.uint64(first[k]), np.uint64(n)):
+                for f in range(first, last):
                     value = load(rows, (f, 0, 0))
-                    b = splat(weights[f]) * total + splat(tables[k, f, 1]) * value
+                    b = total + splat(tables[k, f, 1]) * value
                     total = total + splat(tables[k, f, 0]) * value
-                    square = square + b * b
                     product = product + b * load(rows, (f, 1, 0))
                     q0 = q0 + b * load(rows, (f, j + 2, 0))
                     q1 = q1 + b * load(rows, (f, j + 3, 0))
                     q2 = q2 + b * load(rows, (f, j + 4, 0))
+                    square = square + splat(weights[f]) * (b * b)
+                # Once the response is over, b stays at its total.
+                product = product + total * load(tails, (last, 1, 0))
+                q0 = q0 + total * load(tails, (last, j + 2, 0))
+                q1 = q1 + total * load(tails, (last, j + 3, 0))
+                q2 = q2 + total * load(tails, (last, j + 4, 0))
+                square = square + splat(tail_weights[last]) * (total * total)
                 inside = inside + q0 * q0 + q1 * q1 + q2 * q2
                 store(overlap, (j, 0), q0)
                 store(overlap, (j + 1, 0), q1)

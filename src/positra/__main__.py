@@ -1,0 +1,6 @@
+"""``python -m positra``."""
+
+from positra.cli.app import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

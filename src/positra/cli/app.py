@@ -1,0 +1,40 @@
+"""The ``positra`` command."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from positra.cli import simulate, tacs
+from positra.core.errors import InputError
+
+app = App(
+    name="positra",
+    help="Quantitative PET. Times are minutes after injection.",
+    version=lambda: version("positra"),
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    result_action="return_value",
+)
+for command in (simulate.simulate, tacs.tacs):
+    app.command(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Bad input gives one message and the exit status 2."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        return _fail(f"{error} See --help.")
+    except InputError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error}. Check the path, its permissions and the free space.")
+    except MemoryError:
+        return _fail("there is not enough memory. Crop the image, or use a smaller mask.")
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"positra: error: {message}", file=sys.stderr)
+    return 2

@@ -1,0 +1,1 @@
+"""Did a challenge release a neurotransmitter, where, when and how much?"""

@@ -1,0 +1,1 @@
+"""HTML reports: one file each, with figures and a methods paragraph."""
