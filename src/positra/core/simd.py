@@ -92,6 +92,21 @@ def root(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, as a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, width = arguments[0], LANES
+        while width := width // 2:
+            kind = ir.VectorType(cgutils.int32_t, width)
+            halves = [ir.Constant(kind, list(range(first, first + width))) for first in (0, width)]
+            value = builder.fadd(*[builder.shuffle_vector(value, value, half) for half in halves])
+        return builder.extract_element(value, cgutils.int32_t(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
 def if_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane, ``then if left > right else otherwise``. A NaN is never greater."""
     return then(left, left, then, then), lambda c, b, s, a: b.select(b.fcmp_ordered(">", *a[:2]), *a[2:])

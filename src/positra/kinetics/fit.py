@@ -26,6 +26,7 @@ class Flag(IntFlag):
     NOT_IDENTIFIABLE = 8
     AT_BOUND = 16
     NEGATIVE_RATE = 32
+    POORLY_DETERMINED = 64
 
     @property
     def reason(self) -> str:
@@ -39,6 +40,7 @@ FAILED = Flag.OUTSIDE_MASK | Flag.NOT_FINITE | Flag.NO_SIGNAL | Flag.NOT_IDENTIF
 LABELS = {"r1": "R1", "bp_nd": "BPND", "k2_prime": "k2prime", "f": "F", "aicc": "AICc", "bic": "BIC"}
 LABELS |= {"rss": "RSS", "baseline_rss": "baseline_RSS"}
 LABELS |= {"baseline_aicc": "baseline_AICc", "baseline_bic": "baseline_BIC"}
+LABELS |= {"k1": "K1", "vt": "VT", "ki": "Ki", "vb": "VB", "delay_min": "delay", "mr_glc": "MRglc"}
 
 
 class Solution(NamedTuple):
