@@ -1,7 +1,7 @@
 """The one boundary between what users fit (a curve, a table, an image) and what models see (columns)."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,11 +25,14 @@ class Batch:
             raise FrameTimingError("the data's frames differ from the model's. Build the model on data.frames.")
         self._names = data.names if isinstance(data, Curves) else None
         self._frames = frames
+        self._order: Literal["C", "F"] = "C"
         self.chunk_size = LANES * max(1, 4096 // len(frames))
         if isinstance(data, Scan):
             self._shape = data.shape
-            self._positions = data.locate(np.ones(data.shape, bool) if mask is None else data.region(mask))
+            self._positions = np.arange(np.prod(data.shape)) if mask is None else data.locate(data.region(mask))
             self._take, self._indices = data.take, data.indices
+            self._order = "C" if data.data.flags.c_contiguous else "F"
+            self._rows = data.data.reshape(-1, len(frames), order=self._order)
             return
         values = np.asarray(data.values if isinstance(data, Curves) else data)
         self._shape = values.shape[:-1]
@@ -41,7 +44,7 @@ class Batch:
         chosen = np.ones(self._shape, bool) if mask is None else np.asarray(mask) > 0
         if chosen.shape != self._shape or not chosen.any():
             raise InputError(f"the mask is empty or misshapen. Give one of shape {self._shape} that holds a curve.")
-        rows = values.reshape(-1, len(frames))
+        self._rows = rows = values.reshape(-1, len(frames))
         self._positions = np.flatnonzero(chosen)
         self._take = lambda positions: rows[positions].T
         self._indices = lambda positions: np.unravel_index(positions, self._shape)
@@ -51,7 +54,10 @@ class Batch:
 
     def curves(self, chunk: slice) -> Array:
         """A chunk's curves as float64, frames by curves, repeated as needed to fill whole vectors."""
-        return np.ascontiguousarray(self._take(self._positions[_padded(chunk)]), dtype=float)
+        positions = self._positions[chunk]
+        if not len(positions) % LANES and positions[-1] - positions[0] == len(positions) - 1:
+            return np.array(self._rows[positions[0] : positions[-1] + 1].T, dtype=float, order="C")
+        return np.ascontiguousarray(self._take(whole_vectors(positions)), dtype=float)
 
     def map_curves(self, function: Callable[[Array, dict[str, Array]], Array], values: dict[str, Array]) -> Array:
         """Join the curves that `function` makes from each chunk's curves and its share of `values`."""
@@ -69,9 +75,13 @@ class Batch:
         """Values (..., n_curves) in the shape of the data, with any leading axes moved to the end."""
         if not self._shape:
             return values[..., 0][()]
-        arranged = np.full((*self._shape, *values.shape[:-1]), fill, dtype=values.dtype)
-        arranged[self._indices(self._positions)] = np.moveaxis(values, -1, 0)
-        return arranged
+        rows = np.moveaxis(values, -1, 0)
+        if len(self) == len(self._rows):
+            arranged = rows.copy(order=self._order)
+        else:
+            arranged = np.full((len(self._rows), *rows.shape[1:]), fill, values.dtype, self._order)
+            arranged[self._positions] = rows
+        return arranged.reshape((*self._shape, *rows.shape[1:]), order=self._order)
 
     def identity(self) -> dict[str, Any]:
         """Table columns that say which curve each row is."""

@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from positra.core.chunks import run_chunks
 from positra.core.errors import FitWarning, FrameTimingError, InputError
 from positra.core.frames import Frames
+from positra.core.jit import kernel
 from positra.core.typing import Array
 from positra.kinetics.batch import Batch, Data
 from positra.kinetics.fit import FAILED, Fit, Flag, Solution
@@ -23,6 +24,7 @@ class Model(ABC):
     """A kinetic model on one frame schedule. Subclasses fit columns; a curve is an image of one voxel."""
 
     name: ClassVar[str]
+    _chunks_at_once: ClassVar[int] = 1  # more for a model so quick that the interpreter's time per chunk counts
 
     def __init__(self, frames: Frames, weights: Array, n_parameters: int) -> None:
         self.frames = frames
@@ -48,7 +50,7 @@ class Model(ABC):
     def methods(self) -> str:
         """A paragraph that describes the model and its settings."""
 
-    def fit(self, data: Data, mask: ArrayLike | None = None) -> Fit:
+    def fit(self, data: Data, mask: ArrayLike | None = None, *, dtype: DTypeLike = float) -> Fit:
         """Fit a curve, a table or an image.
 
         Parameters
@@ -56,29 +58,29 @@ class Model(ABC):
         data : Scan, Curves or array_like of shape (..., n_frames)
         mask : array_like of bool, optional
             Which voxels or curves to fit. The default is all.
+        dtype : float or numpy.float32
+            The type that the results are kept in. Single precision halves the memory of a large image's maps.
         """
         batch = Batch(data, mask, self.frames)
-        return Fit(self, batch, self._solve(batch))
+        return Fit(self, batch, self._solve(batch, dtype))
 
-    def _solve(self, batch: Batch) -> Solution:
+    def _solve(self, batch: Batch, dtype: DTypeLike = float) -> Solution:
         with np.errstate(all="ignore"):
             probe = self.solve_curves(batch.curves(slice(0, 1)))
         # One block holds every result: it is filled by one call per chunk, and is large enough for huge pages.
-        table, flags = np.empty((len(_rows(probe)), len(batch))), np.empty(len(batch), np.uint8)
+        table, flags = np.empty((len(_rows(probe)), len(batch)), dtype), np.empty(len(batch), np.uint8)
+        duration_min = self.frames.duration_min
 
         def work(chunk: slice) -> None:
             curves, count = batch.curves(chunk), chunk.stop - chunk.start
             with np.errstate(all="ignore"):
                 part = self.solve_curves(curves)
-                signal = self.frames.duration_min @ curves
-            flag = np.where(part.flags & FAILED, part.flags & FAILED, part.flags)
-            flag[signal <= 0] = Flag.NO_SIGNAL
-            flag[~np.isfinite(signal)] = Flag.NOT_FINITE
-            flags[chunk] = flag[:count]
-            table[:, chunk] = _rows(part)[:, :count]
-            table[:, chunk.start + np.flatnonzero(flag[:count] & FAILED)] = np.nan
+                for row, values in zip(table, _rows(part), strict=True):
+                    row[chunk] = values[:count]
+                signal = duration_min @ curves
+            _settle(part.flags.astype(np.uint8, copy=False), signal, chunk.start, count, flags, table)
 
-        run_chunks(work, len(batch), size=batch.chunk_size, step=f"Fitting {self.name}")
+        run_chunks(work, len(batch), size=batch.chunk_size * self._chunks_at_once, step=f"Fitting {self.name}")
         counts = [(np.count_nonzero(flags & np.uint8(flag)), flag) for flag in FAILED]
         if any(count for count, _ in counts):
             reasons = ", ".join(f"{count:,} {flag.reason}" for count, flag in counts if count)
@@ -92,16 +94,49 @@ class Model(ABC):
                 row += height
         return solution
 
-    def _criteria(self, rss: Array, n_parameters: int) -> tuple[Array, Array]:
+    def _criteria(self, rss: Array, n_parameters: int | Array) -> tuple[Array, Array]:
         """AICc and BIC."""
         n, p = self.n_frames, n_parameters
-        misfit = n * np.log(rss / n)
+        misfit = _logarithm(rss * (1 / n)) * n
         return misfit + (2 * p + 2 * p * (p + 1) / (n - p - 1)), misfit + p * np.log(n)
 
 
-def _rows(solution: Solution) -> Array:
+def _rows(solution: Solution) -> list[Array]:
     arrays = [*solution.values.values(), *solution.errors.values()]
-    return np.concatenate([array.reshape(-1, len(solution.flags)) for array in arrays], dtype=float)
+    return [row for array in arrays for row in (array.reshape(-1, array.shape[-1]) if array.ndim > 1 else [array])]
+
+
+@kernel
+def _logarithm(values: Array) -> Array:
+    """np.log in vector instructions, which NumPy has for float64 only with AVX-512."""
+    out = np.empty(len(values))
+    for v in range(len(values)):
+        bits = np.float64(values[v]).view(np.int64)
+        exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa within a factor of root 2 of 1
+        mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+        x = (mantissa - 1) / (mantissa + 1)
+        s = x * x
+        series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7)))
+        series += (s * s) ** 2 * (1 / 9 + s * (1 / 11 + s * (1 / 13 + s * (1 / 15))))
+        found = 2 * x * series + np.int32(exponent) * 0.6931471805599453
+        out[v] = found if 0 < values[v] < np.inf else (-np.inf if values[v] == 0 else values[v] * np.inf)
+    return out
+
+
+_FAILED, _NO_SIGNAL, _NOT_FINITE = int(FAILED), int(Flag.NO_SIGNAL), int(Flag.NOT_FINITE)
+
+
+@kernel
+def _settle(found: Array, signal: Array, first: int, count: int, flags: Array, table: Array) -> None:
+    """Write a chunk's flags. A fit that failed keeps only the reason for that, and no estimates."""
+    own, failed = flags[first:], 0
+    for v in range(count):
+        flag = found[v] & _FAILED if found[v] & _FAILED else found[v]
+        own[v] = (flag if signal[v] > 0 else _NO_SIGNAL) if abs(signal[v]) < np.inf else _NOT_FINITE
+        failed |= own[v] & _FAILED
+    for v in range(count if failed else 0):
+        if own[v] & _FAILED:
+            table[:, first + v] = np.nan
 
 
 class ReferenceModel(Model):
