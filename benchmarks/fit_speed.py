@@ -4,7 +4,8 @@
         --with nifti-dynamic==0.3.1 --no-project python benchmarks/fit_speed.py
 
 Positra's time covers building the model, the fit with weights and standard errors, and laying out the outcome
-as a map. Peers that take weights get the same ones. Errors are of the same voxels, against the simulated truth.
+as a map, in single precision as on the command line.
+Peers that take weights get the same ones. Errors are of the same voxels, against the simulated truth.
 With --alone, only Positra runs.
 """
 
@@ -116,7 +117,7 @@ def errors(found: Array, true: Array) -> str:
 
 def compare(build: Callable[[], Any], outcome: str, image: tuple[Any, Array], peer: Any, part: tuple[int, ...]) -> None:
     (scan, true), some = image, tuple(slice(size) for size in part)
-    seconds, ours = timed(lambda: build().fit(scan).estimates[outcome])
+    seconds, ours = timed(lambda: build().fit(scan, dtype=np.float32).estimates[outcome])
     cells = [build().name, f"{true.size / seconds:,.0f}", errors(ours[some], true[some])]
     if peer and "--alone" not in sys.argv:
         # Each peer gets the layout that it is fastest on.

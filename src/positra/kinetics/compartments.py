@@ -18,7 +18,7 @@ from positra.kinetics.input_function import InputFunction, PlasmaModel, check_fi
 from positra.kinetics.model import Model, ReferenceModel
 from positra.kinetics.pair_search import PairSearch
 from positra.kinetics.srtm import SRTM
-from positra.kinetics.steady import Glucose, flag_where, poorly_determined
+from positra.kinetics.steady import Glucose, flag_where, judge
 from positra.kinetics.two_rates import NAMES, TwoRates
 from positra.kinetics.weights import Weights
 
@@ -75,14 +75,14 @@ class _Compartments(Model):
             name: 1e30 * np.sqrt(np.einsum("iv,ijv,jv->v", x.imag, covariance, x.imag)) for name, x in nudged.items()
         }
         outcome = next(iter(values))
-        flags = poorly_determined(values[outcome] + (outcome == "bp_nd"), errors[outcome])
+        flags = judge(values[outcome] + (outcome == "bp_nd"), errors[outcome])
         values |= {name: found[i] for i, name in enumerate(self._names) if name in self.bounds}
         errors |= {self._names[i]: np.sqrt(covariance[k, k]) for k, i in enumerate(free)}
         values["rss"] = rss
         values["aicc"], values["bic"] = self._criteria(rss, self.n_parameters)
         low, high = self._tables.bounds[:, free, None]
         flags |= flag_where(((found[free] <= low) | (found[free] >= high)).any(axis=0), Flag.AT_BOUND)
-        return Solution(values, errors, flags | flag_where(~np.isfinite(values[outcome]), Flag.NOT_IDENTIFIABLE))
+        return Solution(values, errors, flags)
 
     def predict_curves(self, curves: Array, values: dict[str, Array]) -> Array:
         zeros = np.zeros(curves.shape[1])

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from positra.core.frames import Frames
 from positra.core.typing import Array
-from positra.kinetics.fit import Flag, Solution
+from positra.kinetics.fit import Solution
 from positra.kinetics.input_function import InputFunction, PlasmaModel
 from positra.kinetics.linear import LinearFit, least_squares
 from positra.kinetics.lines import logan_line, shared_line
 from positra.kinetics.model import Model, ReferenceModel
-from positra.kinetics.steady import Glucose, after_t_star, check_k2_prime, flag_where, poorly_determined
+from positra.kinetics.steady import Glucose, after_t_star, check_k2_prime, judge
 from positra.kinetics.timeline import timeline_of
 from positra.kinetics.weights import Weights
 
@@ -59,8 +59,7 @@ class Graphical(Model):
     def _solution(self, values: dict[str, Array], errors: dict[str, Array], rss: Array) -> Solution:
         """`values` holds the slope under the outcome's name; BPND is the slope less one."""
         slope = values[self.outcome]
-        flags = poorly_determined(slope, errors[self.outcome]) | flag_where(slope < 0, Flag.NEGATIVE_RATE)
-        flags |= flag_where(~np.isfinite(slope), Flag.NOT_IDENTIFIABLE)
+        flags = judge(slope, errors[self.outcome])
         if self.outcome == "bp_nd":
             values["bp_nd"] = slope - 1
         values["rss"] = rss
@@ -127,7 +126,7 @@ class _LoganPlot(Graphical):
 
 
 class _PatlakPlot(Graphical):
-    outcome = "ki"
+    outcome, _chunks_at_once = "ki", 4
 
     def solve_curves(self, curves: Array) -> Solution:
         late = self._late

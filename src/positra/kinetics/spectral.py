@@ -12,7 +12,7 @@ from positra.core.simd import LANES, load, splat, store
 from positra.core.typing import Array
 from positra.kinetics.fit import Flag, Solution
 from positra.kinetics.input_function import InputFunction, PlasmaModel
-from positra.kinetics.steady import flag_where, poorly_determined
+from positra.kinetics.steady import flag_where, judge
 from positra.kinetics.two_rates import solve_small
 from positra.kinetics.weights import Weights
 
@@ -96,7 +96,7 @@ class Spectral(PlasmaModel):
         errors = {"vt": spread[0] / (1 - vb), "k1": spread[1] / (1 - vb)}
         errors |= {"vb": np.where(vb > 0, spread[2], np.nan)} if self.vb is None else {}
         values["aicc"], values["bic"] = self._criteria(rss, count)
-        flags = flag_where(used[0], Flag.AT_BOUND) | poorly_determined(values["vt"], errors["vt"])
+        flags = flag_where(used[0], Flag.AT_BOUND) | judge(values["vt"], errors["vt"])
         return Solution(values, errors, flags | flag_where((vb >= 1) | (components == 0), Flag.NOT_IDENTIFIABLE))
 
     def predict_curves(self, curves: Array, values: dict[str, Array]) -> Array:

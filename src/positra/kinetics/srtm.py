@@ -11,7 +11,7 @@ from positra.core.typing import Array
 from positra.kinetics.fit import Flag, Solution
 from positra.kinetics.model import ReferenceModel
 from positra.kinetics.one_rate import RateFit, RateSearch
-from positra.kinetics.steady import check_k2_prime, flag_where, poorly_determined
+from positra.kinetics.steady import check_k2_prime, flag_where, judge
 from positra.kinetics.weights import Weights
 
 K2A_RANGE = (0.003, 1.0)
@@ -42,7 +42,7 @@ class _Simplified(ReferenceModel):
         errors = {name: np.sqrt(variance * noise) for name, variance in variances.items()}
         flags = flag_where(self._search.at_bound(fit.position), Flag.AT_BOUND)
         flags |= flag_where((values["r1"] < 0) | (values["k2"] < 0), Flag.NEGATIVE_RATE)
-        return Solution(values, errors, flags | poorly_determined(values["bp_nd"] + 1, errors["bp_nd"]))
+        return Solution(values, errors, flags | judge(values["bp_nd"] + 1, errors["bp_nd"]))
 
     def _settings(self) -> str:
         low, high = self.k2a_range

@@ -4,17 +4,25 @@ import numpy as np
 
 from positra.core.errors import FrameTimingError, InputError
 from positra.core.frames import Frames
+from positra.core.jit import kernel
 from positra.core.typing import Array
 from positra.kinetics.fit import Flag
+
+_POOR, _NEGATIVE, _UNKNOWN = int(Flag.POORLY_DETERMINED), int(Flag.NEGATIVE_RATE), int(Flag.NOT_IDENTIFIABLE)
 
 
 def flag_where(condition: Array, flag: Flag) -> Array:
     return condition.view(np.uint8) * np.uint8(flag)
 
 
-def poorly_determined(outcome: Array, error: Array) -> Array:
-    """Flag where the standard error of VT, Ki or 1 + BPND is over half of it."""
-    return flag_where(~(2 * error <= np.abs(outcome)), Flag.POORLY_DETERMINED)
+@kernel
+def judge(outcome: Array, error: Array) -> Array:
+    """Flag a VT, Ki or 1 + BPND that is negative, not a number, or under twice its standard error."""
+    flags = np.empty(len(outcome), np.uint8)
+    for v in range(len(outcome)):
+        doubt = (0 if 2 * error[v] <= abs(outcome[v]) else _POOR) | (_NEGATIVE if outcome[v] < 0 else 0)
+        flags[v] = doubt if abs(outcome[v]) < np.inf else _UNKNOWN
+    return flags
 
 
 def check_k2_prime(k2_prime: float) -> float:
