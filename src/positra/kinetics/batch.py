@@ -29,7 +29,9 @@ class Batch:
         self.chunk_size = LANES * max(1, 4096 // len(frames))
         if isinstance(data, Scan):
             self._shape = data.shape
-            self._positions = np.arange(np.prod(data.shape)) if mask is None else data.locate(data.region(mask))
+            self._positions: Array = (
+                np.arange(data.data[..., 0].size) if mask is None else data.locate(data.region(mask))
+            )
             self._take, self._indices = data.take, data.indices
             self._order = "C" if data.data.flags.c_contiguous else "F"
             self._rows = data.data.reshape(-1, len(frames), order=self._order)

@@ -50,7 +50,7 @@ class Model(ABC):
     def methods(self) -> str:
         """A paragraph that describes the model and its settings."""
 
-    def fit(self, data: Data, mask: ArrayLike | None = None, *, dtype: DTypeLike = float) -> Fit:
+    def fit(self, data: Data, mask: ArrayLike | None = None) -> Fit:
         """Fit a curve, a table or an image.
 
         Parameters
@@ -58,11 +58,14 @@ class Model(ABC):
         data : Scan, Curves or array_like of shape (..., n_frames)
         mask : array_like of bool, optional
             Which voxels or curves to fit. The default is all.
-        dtype : float or numpy.float32
-            The type that the results are kept in. Single precision halves the memory of a large image's maps.
         """
         batch = Batch(data, mask, self.frames)
-        return Fit(self, batch, self._solve(batch, dtype))
+        return Fit(self, batch, self._solve(batch))
+
+    def fit_compact(self, data: Data, mask: ArrayLike | None = None) -> Fit:
+        """As `fit`, with the results kept in single precision, which halves the memory of a large image's maps."""
+        batch = Batch(data, mask, self.frames)
+        return Fit(self, batch, self._solve(batch, np.float32))
 
     def _solve(self, batch: Batch, dtype: DTypeLike = float) -> Solution:
         with np.errstate(all="ignore"):
