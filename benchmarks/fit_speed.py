@@ -117,7 +117,7 @@ def errors(found: Array, true: Array) -> str:
 
 def compare(build: Callable[[], Any], outcome: str, image: tuple[Any, Array], peer: Any, part: tuple[int, ...]) -> None:
     (scan, true), some = image, tuple(slice(size) for size in part)
-    seconds, ours = timed(lambda: build().fit(scan, dtype=np.float32).estimates[outcome])
+    seconds, ours = timed(lambda: build().fit_compact(scan).estimates[outcome])
     cells = [build().name, f"{true.size / seconds:,.0f}", errors(ours[some], true[some])]
     if peer and "--alone" not in sys.argv:
         # Each peer gets the layout that it is fastest on.

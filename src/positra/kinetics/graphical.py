@@ -18,7 +18,7 @@ from positra.kinetics.input_function import InputFunction, PlasmaModel
 from positra.kinetics.linear import LinearFit, least_squares
 from positra.kinetics.lines import logan_line, shared_line
 from positra.kinetics.model import Model, ReferenceModel
-from positra.kinetics.steady import Glucose, after_t_star, check_k2_prime, judge
+from positra.kinetics.steady import Glucose, check_k2_prime, judge, start_at
 from positra.kinetics.timeline import timeline_of
 from positra.kinetics.weights import Weights
 
@@ -37,8 +37,7 @@ class Graphical(Model):
 
     def _window(self, t_star_min: float, emphasis: Array | float = 1.0) -> None:
         self.t_star_min = float(t_star_min)
-        self.weights = after_t_star(self.weights * emphasis, self.frames, t_star_min, self.name, self.n_parameters)
-        self.n_frames, self._root_weights = int(np.count_nonzero(self.weights)), np.sqrt(self.weights)
+        start_at(self, t_star_min, emphasis)
         self._late = slice(int(np.flatnonzero(self.weights)[0]), None)
 
     def _tissue(self, curves: Array) -> Array:
@@ -207,10 +206,21 @@ class Patlak(_PatlakPlot, _FromPlasma):
     name, axes = "Patlak", ("I[Cp] / Cp (min)", "C / Cp")
 
     def __init__(
-        self, frames: Frames, *, glucose_mmol_l: float | None = None, lumped_constant: float = 0.65, **options: Any
+        self,
+        frames: Frames,
+        *,
+        blood: InputFunction,
+        t_star_min: float,
+        vb: float = 0.0,
+        delay_min: float = 0.0,
+        weights: Weights = "counts",
+        tissue: ArrayLike | None = None,
+        glucose_mmol_l: float | None = None,
+        lumped_constant: float = 0.65,
     ) -> None:
         self._glucose = Glucose(glucose_mmol_l, lumped_constant)
-        super().__init__(frames, **options)
+        shared: dict[str, Any] = {"vb": vb, "delay_min": delay_min, "weights": weights, "tissue": tissue}
+        super().__init__(frames, blood=blood, t_star_min=t_star_min, **shared)
 
     def solve_curves(self, curves: Array) -> Solution:
         solution = super().solve_curves(curves)
@@ -268,7 +278,7 @@ class MRTM0(_FromReference):
     of `LoganRef`, without `k2_prime`.
     """
 
-    name, outcome, axes = "MRTM0", "bp_nd", ("I[R] / C (min)", "I[C] / C (min)")
+    name, outcome, axes = "MRTM0", "bp_nd", LoganRef.axes
     fits_activity, _n_terms = False, 3
 
     def solve_curves(self, curves: Array) -> Solution:
@@ -285,6 +295,12 @@ class MRTM0(_FromReference):
     def predict_curves(self, curves: Array, values: dict[str, Array]) -> Array:
         driven = np.outer(self._area, values["bp_nd"] + 1) + np.outer(self._input, values["_lag"])
         return self._signal((self._timeline.integral @ curves - driven) / values["intercept"])
+
+    def plot(self, curve: ArrayLike) -> tuple[Array, Array]:
+        """The reference Logan plot of one curve, with the k2' that is fitted to it."""
+        (x, y), tissue = super().plot(curve), np.asarray(curve, dtype=float)
+        with np.errstate(all="ignore"):
+            return x + self._input / (tissue * self.fit(tissue).k2_prime), y
 
     def methods(self) -> str:
         return (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -153,9 +153,13 @@ class PlasmaModel(Model):
         self._typical = typical
         super().__init__(frames, frame_weights(weights, frames, typical), n_parameters)
 
-    def fit(self, data: Data, mask: ArrayLike | None = None, **options: Any) -> Fit:
+    def fit(self, data: Data, mask: ArrayLike | None = None) -> Fit:
         self.blood.check(data)
-        return super().fit(data, mask, **options)
+        return super().fit(data, mask)
+
+    def fit_compact(self, data: Data, mask: ArrayLike | None = None) -> Fit:
+        self.blood.check(data)
+        return super().fit_compact(data, mask)
 
     def _settings(self) -> str:
         volume = "fitted" if self.vb is None else f"fixed at {self.vb:g}"

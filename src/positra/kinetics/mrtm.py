@@ -4,6 +4,7 @@ from numpy.typing import ArrayLike
 
 from positra.core.frames import Frames
 from positra.kinetics.operational import OperationalModel
+from positra.kinetics.steady import start_at
 from positra.kinetics.weights import Weights
 
 
@@ -23,6 +24,8 @@ class MRTM(OperationalModel):
         "counts" derives them from the reference curve. A frame of weight zero still enters the integrals.
     nonnegative : bool
         Solve by non-negative least squares.
+    t_star_min : float, optional
+        Fit only the frames whose middle is at or after this time, as a tracer with two tissue compartments needs.
     """
 
     name = "MRTM"
@@ -35,13 +38,18 @@ class MRTM(OperationalModel):
         k2_prime: float | None = None,
         weights: Weights = "counts",
         nonnegative: bool = False,
+        t_star_min: float | None = None,
     ) -> None:
         super().__init__(frames, reference=reference, k2_prime=k2_prime, weights=weights, nonnegative=nonnegative)
+        self.t_star_min = t_star_min
+        if t_star_min is not None:
+            start_at(self, t_star_min)
 
     def methods(self) -> str:
+        late = "" if self.t_star_min is None else f" from t* = {self.t_star_min:.4g} min"
         return (
             f"Binding was estimated with the multilinear reference tissue model ({self.name}; "
-            f"Ichise et al. 2003). {self._settings()}"
+            f"Ichise et al. 2003){late}. {self._settings()}"
         )
 
 
@@ -58,5 +66,13 @@ class MRTM2(MRTM):
         k2_prime: float,
         weights: Weights = "counts",
         nonnegative: bool = False,
+        t_star_min: float | None = None,
     ) -> None:
-        super().__init__(frames, reference=reference, k2_prime=k2_prime, weights=weights, nonnegative=nonnegative)
+        super().__init__(
+            frames,
+            reference=reference,
+            k2_prime=k2_prime,
+            weights=weights,
+            nonnegative=nonnegative,
+            t_star_min=t_star_min,
+        )

@@ -3,10 +3,10 @@
 import numpy as np
 
 from positra.core.errors import FrameTimingError, InputError
-from positra.core.frames import Frames
 from positra.core.jit import kernel
 from positra.core.typing import Array
 from positra.kinetics.fit import Flag
+from positra.kinetics.model import Model
 
 _POOR, _NEGATIVE, _UNKNOWN = int(Flag.POORLY_DETERMINED), int(Flag.NEGATIVE_RATE), int(Flag.NOT_IDENTIFIABLE)
 
@@ -31,17 +31,17 @@ def check_k2_prime(k2_prime: float) -> float:
     return float(k2_prime)
 
 
-def after_t_star(weights: Array, frames: Frames, t_star_min: float, name: str, n_parameters: int) -> Array:
-    """`weights` for the frames whose middle is at or after t*, scaled to average 1, and zero for the rest."""
-    kept = np.where(frames.mid_min >= t_star_min - 1e-4, weights, 0.0)
-    needed = n_parameters + 2
+def start_at(model: Model, t_star_min: float, emphasis: Array | float = 1.0) -> None:
+    """Take the weight from a model's frames whose middle is before t*, and multiply the rest by `emphasis`."""
+    frames, needed = model.frames, model.n_parameters + 2
+    kept = np.where(frames.mid_min >= t_star_min - 1e-4, model.weights * emphasis, 0.0)
     if np.count_nonzero(kept) < needed:
-        latest = frames.start_min[np.flatnonzero(weights)[-needed]]
+        latest = frames.start_min[np.flatnonzero(model.weights)[-needed]]
         raise FrameTimingError(
-            f"{name} needs {needed} frames after t*, but t* = {t_star_min:g} min leaves {np.count_nonzero(kept)}. "
-            f"Give a t* of at most {latest:.4g} min."
+            f"{model.name} needs {needed} frames after t*, but t* = {t_star_min:g} min leaves "
+            f"{np.count_nonzero(kept)}. Give a t* of at most {latest:.4g} min."
         )
-    return kept / kept[kept > 0].mean()
+    Model.__init__(model, frames, kept / kept[kept > 0].mean(), model.n_parameters)
 
 
 class Glucose:
