@@ -117,7 +117,7 @@ def fit(
     reference
         The reference region: a mask, IMAGE:LABEL,LABEL, labels of --labels, or a column of the table.
     mask
-        What to fit: a MASK, or columns such as 'ctx-*,putamen'. The default is all that holds activity.
+        What to fit: a MASK, or columns such as 'ctx-*,putamen'. The default is all but the air.
     labels
         A segmentation. Its regions' mean curves are fitted beside the voxels, and MASKs may name its labels.
     unit

@@ -25,6 +25,8 @@ from positra.io.pet import load_pet
 from positra.io.timing import Timing
 from positra.kinetics.weights import Weights
 
+_AIR_SHARE = 0.05
+
 
 class Target(NamedTuple):
     """What is fitted: regional curves with their numbers and, for an image, its voxels."""
@@ -89,14 +91,7 @@ class Subject:
         return Target(self.data.select([names[i] for i in rows]), np.array(rows) + 1, None, None)
 
     def _voxels(self, scan: Scan, text: str | None) -> Target:
-        if text is None:
-            mask = np.zeros_like(scan.data[..., 0], bool)
-            for f in range(len(scan.frames)):
-                mask |= np.abs(scan.data[..., f]) > 0
-            if not mask.any():
-                raise InputError(f"{self.path}: the image holds no activity. Check that it was converted correctly.")
-        else:
-            mask = MaskArgument.parse(text, self.labels).load(scan)
+        mask = self._body(scan) if text is None else MaskArgument.parse(text, self.labels).load(scan)
         if self.labels is None:
             with blame(self.path):
                 return Target(
@@ -105,6 +100,23 @@ class Subject:
         segmentation, names = load_labels(self.labels, scan)
         with blame(self.labels):
             return Target(scan.tacs(segmentation, names), np.unique(segmentation[segmentation > 0]), scan, mask)
+
+    def _body(self, scan: Scan) -> Mask:
+        """The voxels that hold more than the air around the subject does."""
+        uptake = np.zeros_like(scan.data[..., 0])
+        for f, duration in enumerate(scan.frames.duration_min.astype(np.float32)):
+            np.add(uptake, scan.data[..., f] * duration, out=uptake, where=np.isfinite(scan.data[..., f]))
+        active = uptake[uptake > 0]
+        if not len(active):
+            raise InputError(f"{self.path}: the image holds no activity. Check that it was converted correctly.")
+        mask = uptake > _AIR_SHARE * np.percentile(active[:: 1 + len(active) // 200_000], 99)
+        if faint := len(active) - np.count_nonzero(mask):
+            message = (
+                f"{self.path}: {faint:,} voxels with under {_AIR_SHARE:.0%} of the 99th percentile of uptake are not "
+                "fitted; give --mask to choose."
+            )
+            warnings.warn(message, InputWarning, stacklevel=2)
+        return mask
 
 
 def match_names(text: str, names: Sequence[str]) -> list[int]:

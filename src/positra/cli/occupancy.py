@@ -78,6 +78,13 @@ def occupancy(
             found = lassen.lassen_plot(
                 pair.before[pair.used], pair.after[pair.used], through_origin=pair.measure == "BPND"
             )
+        if pair.measure == "VT" and (under := np.mean(pair.before[pair.used] < found.v_nd)) > 0.25:
+            warnings.warn(
+                f"{drug}: VND exceeds {under:.0%} of the baseline values, which cannot be true of it. The scans may "
+                "differ in scale, or the regions in VND; the slope may then not be an occupancy.",
+                InputWarning,
+                stacklevel=1,
+            )
         if pair.names is None:  # neighbouring voxels share their noise, so an interval would be far too narrow
             found = replace(found, interval=(np.nan, np.nan), v_nd_interval=(np.nan, np.nan))
         each, label = lassen.occupancy(pair.before, pair.after, v_nd=found.v_nd), scan_label(drug)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from positra.core.curves import Curves
-from positra.core.errors import InputError
+from positra.core.errors import FitWarning, InputError
 from positra.core.scan import Scan
 from positra.core.typing import Array, Mask
 from positra.io.output import Output
 from positra.io.tables import read_table
 from positra.kinetics.catalogue import MODELS, compare_fits, needs_blood, preferred, rivals
-from positra.kinetics.fit import LABELS, Flag
+from positra.kinetics.fit import FAILED, LABELS, Fit, Flag
 from positra.kinetics.input_function import InputFunction
 from positra.kinetics.model import Model
 from positra.kinetics.overview import Overview, Slices, tally, unit_of
@@ -58,7 +59,7 @@ class FitWriter:
         criteria: list[Array] = []
         self._discard("comparison.tsv", "desc-preferred_dseg.*", *(f"model-{label}_*" for label in models))
         for label, model in models.items():
-            one, name = Overview(label, model.fit(regions)), f"{self._label}_model-{label}"
+            one, name = Overview(label, _quietly(model.fit, regions)), f"{self._label}_model-{label}"
             self._output.table(f"{name}_kinpar.tsv", one.regions.to_frame().assign(index=indices))
             units = {LABELS.get(key, key): {"Units": unit_of(label, key)} for key in one.regions.estimates}
             self._output.json(
@@ -69,6 +70,7 @@ class FitWriter:
             if scan is not None:
                 one = self._maps(one, scan, mask, criteria if label in compared else [])
             overviews.append(one)
+        _name_failures(overviews, regions)
         if len(models) > 1:
             table = compare_fits({one.label: one.regions for one in overviews})
             self._output.table(f"{self._label}_comparison.tsv", table.assign(index=indices))
@@ -85,7 +87,7 @@ class FitWriter:
         self._output.discard(*(path.name for pattern in patterns for path in folder.glob(f"{self._label}_{pattern}")))
 
     def _maps(self, one: Overview, scan: Scan, mask: Mask | None, criteria: list[Array]) -> Overview:
-        fit, sidecar = one.regions.model.fit_compact(scan, mask), self._sidecar(one)
+        fit, sidecar = _quietly(one.regions.model.fit_compact, scan, mask), self._sidecar(one)
 
         def write(measure: str, image: Array, about: dict[str, Any]) -> None:
             name = f"{self._label}_model-{one.label}_meas-{measure}_mimap"
@@ -118,6 +120,21 @@ class FitWriter:
             "SoftwareName": "Positra",
             "SoftwareVersion": version("positra"),
         }
+
+
+def _quietly(fit: Callable[..., Fit], *data: Any) -> Fit:
+    """Failures are told once for all models, and by name."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        return fit(*data)
+
+
+def _name_failures(overviews: Sequence[Overview], regions: Curves) -> None:
+    for flag in FAILED & ~Flag.OUTSIDE_MASK:
+        rows = np.flatnonzero(np.any([one.regions.flags & np.uint8(flag) for one in overviews], axis=0))
+        voxels = max((one.voxels or {"flags": {}})["flags"].get(flag.reason, 0) for one in overviews)
+        things = [regions.names[i] for i in rows[:5]] + [f"{len(rows) - 5:,} more regions"] * (len(rows) > 5)
+        if things := things + [f"{voxels:,} voxels"] * (voxels > 0):
+            warnings.warn(f"No estimate ({flag.reason}) for {', '.join(things)}.", FitWarning, stacklevel=2)
 
 
 class Binding(NamedTuple):

@@ -15,14 +15,14 @@ from positra.core.curves import Curves, plain_name
 from positra.core.errors import InputError, UnitError
 from positra.core.scan import Scan
 from positra.core.typing import Array
-from positra.kinetics.choices import Typical, choose_t_star, estimate_delay, estimate_k2_prime
+from positra.kinetics.choices import Typical, choose_t_star, estimate_delay, estimate_k2_prime, slowest_rate
 from positra.kinetics.compartments import FRTM, Bounds, IrreversibleTwoTCM, OneTCM, TwoTCM
 from positra.kinetics.fit import Fit
 from positra.kinetics.graphical import MA1, MRTM0, Graphical, Logan, LoganRef, Patlak, PatlakRef
 from positra.kinetics.input_function import InputFunction, PlasmaModel
 from positra.kinetics.model import Model
 from positra.kinetics.mrtm import MRTM, MRTM2
-from positra.kinetics.spectral import Spectral
+from positra.kinetics.spectral import FASTEST_RATE, Spectral
 from positra.kinetics.srtm import SRTM, SRTM2
 from positra.kinetics.weights import Weights
 
@@ -168,7 +168,10 @@ class Plan:
                 bounds.setdefault("delay_min", (self._delay_min - 0.5, self._delay_min + 0.5))
                 options["delay_min"] = None
         elif bounds:
-            options["k2a_range"] = bounds["k2a"]
+            options |= {f"{name}_range": limits for name, limits in bounds.items()}
+        elif kind is Spectral and len(frames) >= 8:
+            self.chosen["rate"] = "The slowest rate of the spectrum was set below those that 2TCM finds in the tissue."
+            options["rate_range"] = (slowest_rate(TwoTCM(frames, **options), self.typical.steady), FASTEST_RATE)
         if issubclass(kind, Graphical) and self.t_star_min is None:
             self.chosen["t_star_min"] = "t* was the earliest start whose estimate agreed with those of all later ones."
             build = lambda t_star: kind(frames, t_star_min=t_star, **options)  # noqa: E731
@@ -182,7 +185,8 @@ def _options_of(label: str) -> set[str]:
 
 
 def _bounded(label: str) -> set[str]:
-    return {"k2a"} if "k2a_range" in _options_of(label) else set(getattr(MODELS[label][0], "default_bounds", ()))
+    ranges = {name.removesuffix("_range") for name in _options_of(label) if name.endswith("_range")}
+    return ranges | set(getattr(MODELS[label][0], "default_bounds", ()))
 
 
 def fit_models(data: Scan | Curves, models: str | Sequence[str], **options: Any) -> dict[str, Fit]:
@@ -208,7 +212,7 @@ def fit_models(data: Scan | Curves, models: str | Sequence[str], **options: Any)
     delay_min : float, "scan" or "each"
         "scan" fits one delay to the mean curve. With "each", compartment models refit it in every curve.
     bounds : mapping of str to (float, float), optional
-        On the parameters of compartment models and FRTM, or on ``k2a`` of SRTM and SRTM2.
+        On the parameters of compartment models and FRTM, on ``k2a`` of SRTM and SRTM2, or on Spectral's ``rate``.
     glucose_mmol_l, lumped_constant : float, optional
         For the metabolic rate of glucose.
 
@@ -222,11 +226,16 @@ def fit_models(data: Scan | Curves, models: str | Sequence[str], **options: Any)
 
 
 def rivals(models: Mapping[str, Model]) -> list[str]:
-    """The largest set of two or more models whose AICc compare: fitted to activity, with the same weights."""
+    """The largest set of two or more models whose AICc compare: fitted to activity, with the same weights.
+
+    MRTM and MA1 predict a curve from its own integral, so their residuals compare only with each other's.
+    """
+
+    def alike(one: Model, other: Model) -> bool:
+        return isinstance(one, MRTM | MA1) == isinstance(other, MRTM | MA1) and np.allclose(one.weights, other.weights)
+
     fair = {label: model for label, model in models.items() if getattr(model, "fits_activity", True)}
-    groups = [
-        [name for name, other in fair.items() if np.allclose(one.weights, other.weights)] for one in fair.values()
-    ]
+    groups = [[label for label, other in fair.items() if alike(one, other)] for one in fair.values()]
     largest = max(groups, key=len, default=[])
     return largest if len(largest) > 1 else []
 

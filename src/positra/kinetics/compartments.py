@@ -24,6 +24,7 @@ from positra.kinetics.weights import Weights
 
 Bounds = Mapping[str, tuple[float, float]]
 
+_SPARE_STARTS = [*product([0.02, 0.3], repeat=3), (2.0, 0.8, 0.05)]
 _MAX_RATE = 50.0
 _K1_K2 = {"k1": (0.0, 10.0), "k2": (1e-4, 3.0)}
 _BLOOD = {"vb": (0.0, 0.5), "delay_min": (-1.0, 1.0)}
@@ -112,8 +113,7 @@ class _PlasmaCompartments(_Compartments, PlasmaModel):
         PlasmaModel.__init__(self, frames, blood, vb, delay_min, weights, tissue, int((limits[0] < limits[1]).sum()))
         self._tables = TwoRates(self._curves_at, limits, self._root_weights, reference=False)
         self._search = PairSearch(self._tables)
-        rates = [np.unique(np.clip([0.02, 0.3], *limits[:, i])) for i in (1, 2, 3)]
-        self._spare = np.array(list(product(*rates)))
+        self._spare = np.unique(np.clip(_SPARE_STARTS, *limits[:, 1:4]), axis=0)
 
     def _curves_at(self, rates: Array, delay_min: float) -> tuple[Array, Array]:
         return self.blood.convolve(self.frames, rates, delay_min), self.blood.frame_means(self.frames, delay_min)[1]
@@ -121,15 +121,24 @@ class _PlasmaCompartments(_Compartments, PlasmaModel):
     def _best(self, curves: Array) -> tuple[Array, Array]:
         starts, least = self._search.starts(curves)
         found, rss = self._tables.descend(curves, starts)
-        # Where the bounds keep a fit from what the grid reached, its best start may lie elsewhere.
-        short = np.flatnonzero(rss > least * 1.001)
-        if len(short):
-            spare = np.repeat(found[None, :, short], len(self._spare), axis=0)
-            spare[:, 1:4] = self._spare[:, :, None]
-            other, its_rss = self._tables.descend(curves[:, short], spare)
-            better = its_rss < rss[short]
-            found[:, short[better]], rss[short[better]] = other[:, better], its_rss[better]
+        # The grid may have spent both its rates on one exponential that lies between them, and so have missed a
+        # faint second one: try that slower and faster.
+        _, k2, k3, k4 = starts[0, :4]
+        merged = (((k2 + k3 + k4) ** 2 < 5 * k2 * k4) | (k3 < 1e-9)) & ("k3" in self.bounds)
+        faint = np.array([[0, 0.002, 0.002], [0, 0.02, 0.02], [0, 1.0, 0.5]])[:, :, None].repeat(merged.sum(), axis=2)
+        faint[:, 0] = np.outer([1, 1, 3], k2[merged])
+        self._retry(curves, np.flatnonzero(merged), faint, found, rss)
+        # Where the bounds keep a fit from what the grid reached, its best start may lie anywhere.
+        self._retry(curves, np.flatnonzero(rss > least * 1.02), self._spare[:, :, None], found, rss)
         return found, rss
+
+    def _retry(self, curves: Array, which: Array, rates: Array, found: Array, rss: Array) -> None:
+        """Descend from other values of k2, k3 and k4, and keep what is better."""
+        starts = np.repeat(found[None, :, which], len(rates), axis=0)
+        starts[:, 1:4] = rates
+        other, its_rss = self._tables.descend(curves[:, which], starts)
+        better = its_rss < rss[which]
+        found[:, which[better]], rss[which[better]] = other[:, better], its_rss[better]
 
     def methods(self) -> str:
         return f"{self._sentence}, by a global search of {self._ranges()}. {self._settings()}"

@@ -129,9 +129,10 @@ class _PatlakPlot(Graphical):
 
     def solve_curves(self, curves: Array) -> Solution:
         late = self._late
-        return self._line(
-            shared_line(self._area[late], self._input[late], self._tissue(curves)[late], self.weights[late])
-        )
+        rows = shared_line(self._area[late], self._input[late], self._tissue(curves)[late], self.weights[late])
+        if self._blood is not None:
+            rows[-1] *= self._tissue_share**2
+        return self._line(rows)
 
     def predict_curves(self, curves: Array, values: dict[str, Array]) -> Array:
         return self._signal(np.outer(self._area, values["ki"]) + np.outer(self._input, values["intercept"]))

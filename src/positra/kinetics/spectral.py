@@ -16,6 +16,7 @@ from positra.kinetics.steady import flag_where, judge
 from positra.kinetics.two_rates import solve_small
 from positra.kinetics.weights import Weights
 
+FASTEST_RATE = 3.0
 _RATES, _MOST_ACTIVE = 95, 20
 
 
@@ -23,7 +24,7 @@ def nonnegative(columns: Array, curves: Array, summaries: Array | None = None) -
     """Non-negative least squares of curves (n_points, n) on columns (k, n_points).
 
     Returns the coefficients (k, n), and for each row of `summaries` (m, k) the variance (m, n) of that sum of
-    coefficients for unit noise, given the columns in use.
+    coefficients for unit noise, given the columns in use and the first.
     """
     length = np.linalg.norm(columns, axis=1)
     scale = np.pad(1 / np.where(length > 0, length, np.inf), (0, -len(columns) % LANES))
@@ -37,8 +38,9 @@ def nonnegative(columns: Array, curves: Array, summaries: Array | None = None) -
 class Spectral(PlasmaModel):
     """Spectral analysis (Cunningham and Jones 1993): the tissue's response is any sum of decaying exponentials.
 
-    The fit has ``vt``, ``k1``, ``vb``, ``components``, ``rss``, ``aicc`` and ``bic``. Standard errors take the
-    chosen exponentials as given, so they run small. A fit that uses the slowest rate is flagged as at a bound.
+    The fit has ``vt``, ``k1``, ``vb``, ``components``, ``rss``, ``aicc`` and ``bic``. Standard errors allow for
+    the chosen exponentials and the slowest, and are a rough guide. A fit
+    that uses the slowest rate is flagged as at a bound.
 
     Parameters
     ----------
@@ -63,7 +65,7 @@ class Spectral(PlasmaModel):
         rate_range: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(frames, blood, vb, delay_min, weights, tissue, 2 + (vb is None))
-        low, high = rate_range or (1 / (3 * frames.end_min[-1]), 3.0)
+        low, high = rate_range or (1 / (3 * frames.end_min[-1]), FASTEST_RATE)
         if not 0 < low < high < np.inf:
             raise InputError(f"the range of rates is {rate_range}. Give two increasing rates above zero.")
         self.rates = np.geomspace(low, high, _RATES)
@@ -159,11 +161,14 @@ def _active_set(gram: Array, overlaps: Array, summaries: Array, variances: Array
                     enough = most
                 m -= 1
                 active[blocked], x[blocked] = active[m], x[m]
+        size = m
+        if m < _MOST_ACTIVE and (active[:m] != 0).all():
+            active[m], size = 0, m + 1
         for s in range(len(summaries)):
-            _solve_active(gram, active, m, summaries, s, system)
+            _solve_active(gram, active, size, summaries, s, system)
             variances[s, v] = 0.0
-            for i in range(m):
-                variances[s, v] += summaries[s, active[i]] * system[i, m]
+            for i in range(size):
+                variances[s, v] += summaries[s, active[i]] * system[i, size]
         for c in range(k):
             overlaps[v, c] = 0.0
         for i in range(m):

@@ -28,7 +28,7 @@ def fit_answer(overviews: Sequence[Overview]) -> list[str]:
     for one in overviews:
         summary = one.summary()
         counts, things = (one.voxels, "voxel") if one.voxels else (summary["regions"], "region")
-        value = f"{'median ' * (counts['count'] > 1)}{summary['outcome']} {counts['median']:.3g} {summary['unit']}"
+        value = f"{'median ' * (counts['count'] > 1)}{summary['outcome']} {counts['median']:#.3g} {summary['unit']}"
         start = f"; t* {one.settings['t_star_min']:.3g} min" if "t_star_min" in one.settings else ""
         lines.append(
             f"{one.label}: {value.strip()} in {counts['count']:,} {things}{'s' * (counts['count'] != 1)}, "
@@ -46,7 +46,11 @@ def table_rows(table: pd.DataFrame) -> list[list[str]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return (f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}") if np.isfinite(value) else ""
+        return (
+            (f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{round(value, 8) + 0.0:.3g}")
+            if np.isfinite(value)
+            else ""
+        )
     return str(value)
 
 
@@ -118,7 +122,7 @@ def _estimates(one: Overview) -> list[list[str]]:
     for name in _shown(one):
         values, spread = full[LABELS.get(name, name)], errors.get(name, np.full(len(full), np.nan))
         table[LABELS.get(name, name)] = [
-            _cell(float(value)) + (f"\N{NO-BREAK SPACE}±{error:.2g}" if np.isfinite(error) else "")
+            _cell(float(value)) + (f"\N{NO-BREAK SPACE}±{round(error, 8):.2g}" if np.isfinite(error) else "")
             for value, error in zip(values, spread, strict=True)
         ]
     return table_rows(table.assign(flags=full["flags"]))
@@ -126,7 +130,7 @@ def _estimates(one: Overview) -> list[list[str]]:
 
 def _comparison(overviews: Sequence[Overview]) -> Section:
     table = compare_fits({one.label: one.regions for one in overviews}).drop(columns="index")
-    text = "AICc ranks only models that are fitted to the same frames with the same weights"
+    text = "AICc ranks only models of one kind, on the same frames and weights"
     if labels := rivals({one.label: one.regions.model for one in overviews}):
         wins = ", ".join(f"{label} in {(table['preferred'] == label).sum():,}" for label in labels)
         text += f". Among regions it prefers {wins}. dAICc is the distance from the best; under 2 is a tie."

@@ -123,7 +123,14 @@ def regional_fits(overviews: Sequence[Overview], regions: Curves) -> Picture:
             about = (
                 "no fit" if flags[i] & FAILED else f"{LABELS[first.outcome]} {outcome[i]:.3g}, peak {scale * top:.3g}"
             )
-            axes.text(right, row + 0.585, about, fontsize=7.5, color=GREY, ha="right")
+            axes.text(
+                right,
+                row + (0.585 if curve[len(curve) * 2 // 3 :].mean() > 0.55 * top else 0.22),
+                about,
+                fontsize=7.5,
+                color=GREY,
+                ha="right",
+            )
             for tick in ticks if i + columns >= count else ():
                 axes.text(left + 0.88 * tick / end, row + 0.96, f"{tick:g}", fontsize=8, color=GREY, ha="center")
         axes.add_collection(LineCollection(rules, colors=_PALE, linewidths=0.8))
@@ -154,7 +161,14 @@ def plots(one: Overview, model: Graphical, regions: Curves) -> Picture:
             x, y = model.plot(regions.values[i])
             early = ~late & (x >= 0) & (x <= x[late].max()) & (np.abs(y) <= np.abs(y[late]).max())
             axes.plot(x[early], y[early], "o", color=colour, ms=3.5, mfc="white", mew=0.6)
-            axes.plot(x[late], y[late], "o", color=colour, ms=3.5, label=f" {regions.names[i][:32]}: {outcome[i]:.3g}")
+            axes.plot(
+                x[late],
+                y[late],
+                "o",
+                color=colour,
+                ms=3.5,
+                label=f" {regions.names[i][:32]}: {round(outcome[i], 8) + 0.0:.3g}",
+            )
             axes.plot(x[late], (outcome[i] + (one.outcome == "bp_nd")) * x[late] + intercept[i], color=colour, lw=1)
         axes.set(title=f"{one.label}, t* = {model.t_star_min:.3g} min", xlabel=model.axes[0], ylabel=model.axes[1])
         if len(chosen):
@@ -180,7 +194,7 @@ def maps(one: Overview, slices: Slices) -> Picture:
                 colours, (low, high) = ListedColormap(list(kinds.values())), (-0.5, 4.5)
             else:
                 trusted = image[np.isfinite(image) & ((kind < 2) if (kind < 2).any() else True)]
-                low, high = np.percentile(trusted, [1, 99 if i == 0 else 95]) if len(trusted) else (0, 1)
+                low, high = np.percentile(trusted, [1, 99.8 if i == 0 else 95]) if len(trusted) else (0, 1)
                 colours, low = colormaps["viridis" if i == 0 else "magma"], min(low, 0)  # type: ignore[assignment]
             drawn = axes.imshow(image, colours, vmin=low, vmax=high, aspect=slices.aspect, interpolation="nearest")
             if i < 2:
