@@ -60,7 +60,8 @@ class FitWriter:
         self._discard("comparison.tsv", "desc-preferred_dseg.*", *(f"model-{label}_*" for label in models))
         for label, model in models.items():
             one, name = Overview(label, _quietly(model.fit, regions)), f"{self._label}_model-{label}"
-            self._output.table(f"{name}_kinpar.tsv", one.regions.to_frame().assign(index=indices))
+            table = one.regions.to_frame().assign(index=indices).replace([np.inf, -np.inf], np.nan)
+            self._output.table(f"{name}_kinpar.tsv", table)
             units = {LABELS.get(key, key): {"Units": unit_of(label, key)} for key in one.regions.estimates}
             self._output.json(
                 f"{name}_kinpar.json", self._sidecar(one) | {k: v for k, v in units.items() if v["Units"]}

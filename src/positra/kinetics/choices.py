@@ -124,7 +124,7 @@ def slowest_rate(two_tissue: Model, curves: Array) -> float:
     return float(max(np.percentile(needed, 10) / 2, floor)) if len(needed) else floor
 
 
-def estimate_delay(frames: Frames, blood: InputFunction, curve: Array) -> float | None:
+def estimate_delay(frames: Frames, blood: InputFunction, curve: Array, vb: float | None = None) -> float | None:
     """The delay, in minutes, at which spectral analysis fits a curve best; None if the frames miss the bolus.
 
     A mean over tissues is no compartment model's curve, but it is still a sum of exponentials.
@@ -133,7 +133,7 @@ def estimate_delay(frames: Frames, blood: InputFunction, curve: Array) -> float 
         return None
 
     def misfit(delay: float) -> float:
-        model = Spectral(frames, blood=blood, delay_min=delay, tissue=curve, rate_range=(1e-5, 3.0))
+        model = Spectral(frames, blood=blood, vb=vb, delay_min=delay, tissue=curve, rate_range=(1e-5, 3.0))
         return float(_solve(model, curve[:, None]).values["rss"][0])
 
     best, step = 0.0, _DELAY_RANGE_MIN / 10
