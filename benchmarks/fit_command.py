@@ -69,7 +69,5 @@ elif __name__ == "__main__":
         print("| Models | Table, s | MB | Image, s | MB |")
         for models in sys.argv[1:] or ["SRTM2", "SRTM,SRTM2,MRTM2,LoganRef", "Patlak", "2TCM"]:
             measure(Path(name), "tacs.tsv", models)  # compiles, if this is the first run
-            print(
-                f"| {models} | {measure(Path(name), 'tacs.tsv', models)} | {measure(Path(name), 'pet.nii.gz', models)} |",
-                flush=True,
-            )
+            cells = [measure(Path(name), data, models) for data in ("tacs.tsv", "pet.nii.gz")]
+            print("|", " | ".join([models, *cells]), "|", flush=True)

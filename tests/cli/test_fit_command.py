@@ -110,13 +110,14 @@ def test_plasma_models_map_an_image(run, study):
         run("fit", study.pet, *arguments, "--vb", "0", "--labels", study.folder / "dseg.nii.gz", "-o", study.out)[0]
         == 0
     )
-    for label in ("1TCM", "2TCM", "MA1", "Logan", "Spectral"):
+    for label in ("1TCM", "MA1", "Logan", "Spectral"):
         image = read(study.out, f"sub-01_model-{label}_meas-VT_mimap.nii.gz")
         assert image[1:5, 0, 0] == pytest.approx(VT, rel=0.002), label
         assert np.isnan(image[[0, 5, 6]]).all()
         assert read(study.out, f"*-{label}_kinpar.tsv").VT[:4].to_numpy() == pytest.approx(VT, rel=0.002)
     assert read(study.out, "*1TCM_meas-flags_mimap.nii.gz")[0, 0, 0] == positra.Flag.OUTSIDE_MASK
     assert set(np.unique(read(study.out, "*_desc-preferred_dseg.nii.gz")[1:5])) <= {1, 2, 3}
+    assert read(study.out, "*2TCM_meas-K1_mimap.nii.gz")[1:5] == pytest.approx(0.3, rel=0.01)
     again = positra.load_blood(study.out / "sub-01_bloodproc.tsv", FRAMES)
     assert again.convolve(FRAMES, 0.1) == pytest.approx(study.input().convolve(FRAMES, 0.1), rel=1e-5)
 
@@ -154,6 +155,13 @@ def test_options_reach_the_model(run, study):
     assert dict(zip(sidecar["InputValuesLabels"], sidecar["InputValues"], strict=True)) == {"delay": -0.01, "VB": 0}
     assert sidecar["Weights"] == pytest.approx(np.arange(1, 21) / 10.5)
     assert table["flags"].fillna("").tolist() == ["", "", "at bound"]
+
+
+def test_uniform_weights_need_no_radionuclide(run, study):
+    del study.sidecar["TracerRadionuclide"]
+    arguments = ["--model", "Logan", "Spectral", "--blood", study.write().blood, "--weights", "uniform"]
+    assert run("fit", study.tacs, *arguments, "-o", study.out)[0] == 0
+    assert read(study.out, "*Logan_kinpar.tsv").VT.to_numpy() == pytest.approx(VT, rel=0.002)
 
 
 def in_percent(study):
@@ -217,6 +225,10 @@ def spoil(study, fault):
             study.samples[PARENT], study.units["MetaboliteAvail"] = np.nan, True
         case "no time":
             study.samples.loc[5, "time"] = np.nan
+        case "zero parent":
+            study.samples[PARENT] = study.samples[PARENT].fillna(0)
+        case "zero plasma":
+            study.samples.loc[TIME == 40, ACTIVITY[0]] = 0
         case "zeros":
             study.table[NAMES] = 0.0
 
@@ -233,6 +245,8 @@ def spoil(study, fault):
         ("mixed", [], "every row from 0 to 1"),
         ("no parent", [], "MetaboliteAvail is true"),
         ("no time", [], "line 7"),
+        ("zero parent", [], "Write n/a"),
+        ("zero plasma", [], "plasma_radioactivity is 0"),
         ("zeros", [], "every curve is empty"),
         ("", ["--t-star", "80"], "frames after t*"),
         ("", ["--reference", "cerebellum"], "--reference is given"),

@@ -66,7 +66,7 @@ def test_each_parent_model_is_recognized_and_recovered(name, curve):
 
 
 def test_blood_that_ends_early_is_extended_with_a_warning_or_refused():
-    with pytest.warns(positra.InputWarning, match="ends at 50 min"):
+    with pytest.warns(positra.InputWarning, match="blood ends at 50 min"):
         assert fitted([manual(DENSE[DENSE <= 50])]).vt == pytest.approx(2.0, rel=0.05)
     with pytest.raises(positra.FrameTimingError, match="ends at 20 min but the scan at 90"):
         input_from_samples([manual(DENSE[DENSE <= 20])], FRAMES)

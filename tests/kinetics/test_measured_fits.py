@@ -48,7 +48,7 @@ def test_mc1_repeats_and_is_blocked(measured):
 
 @pytest.mark.filterwarnings("ignore::positra.InputWarning")
 @pytest.mark.parametrize(
-    ("name", "at_min", "parent_plasma"), [("pet001", 20.8, 2729), ("pet003", 100, 677), ("pet004", 29.8, 5987)]
+    ("name", "at_min", "parent_plasma"), [("pet001", 20.8, 2729), ("pet003", 100, 677), ("pet004", 19.85, 5975)]
 )
 def test_the_bids_examples_load(measured, name, at_min, parent_plasma):
     files = sorted(measured.glob(f"bids_examples/{name}/**/*_blood.tsv"))

@@ -80,6 +80,10 @@ def load_blood(
         table, sidecar = _open(files[-1])
         time_s, columns = _columns(table, sidecar, unit, relative=True)
         recordings.append(Recording(time_s / 60, kind="population", **columns))
+    corrected = any(one.parent_fraction is not None for one in recordings)
+    sidecars = [read_sidecar(path) or Sidecar(path, {}) for path in files]
+    if files and not corrected and all(sidecar.get("MetaboliteAvail") is None for sidecar in sidecars):
+        _warn(files[0], "there is no metabolite_parent_fraction, so the input is not corrected for metabolites")
     with blame(", ".join(map(str, files)) or "the blood pool"):
         return input_from_samples(
             recordings + ([image_derived] if image_derived else []), frames, parent=parent, ratio=ratio, tail=tail
@@ -151,6 +155,9 @@ def _columns(table: Table, sidecar: Sidecar, unit: str | None, *, relative: bool
                     f"{key} to false to fit without a correction for metabolites."
                 )
             _warn(path, f"{key} is true, but there is no value under {_COLUMNS[name][0]}")
+    seconds = time * _time_scale(table, sidecar)
+    for name, values in columns.items():
+        _refuse_zero_for_missing(table, found[name], seconds, values, is_fraction=name == "parent_fraction")
     units = set()
     for name in columns.keys() - {"parent_fraction"}:
         stated = _stated_unit(table, sidecar, found[name])
@@ -169,7 +176,24 @@ def _columns(table: Table, sidecar: Sidecar, unit: str | None, *, relative: bool
         columns |= {"plasma": intact, "parent_fraction": np.ones(len(time))}
     extra = {} if relative else {"unit": next(iter(units), None)}
     known = np.isfinite(time)
-    return time[known] * _time_scale(table, sidecar), {name: x[known] for name, x in columns.items()} | extra
+    return seconds[known], {name: x[known] for name, x in columns.items()} | extra
+
+
+def _refuse_zero_for_missing(table: Table, column: int, seconds: Array, values: Array, *, is_fraction: bool) -> None:
+    """Activity does not return to zero after its peak, except as noise in a dense series; nor does a fraction leap."""
+    rows = np.flatnonzero(np.isfinite(values))
+    rows = rows[np.argsort(seconds[rows], kind="stable")]
+    known, padded = values[rows], np.pad(values[rows], 1)
+    if is_fraction:
+        suspect = np.maximum(padded[:-2], padded[2:]) > 0.2 * known.max()
+    else:
+        late = seconds[rows] > seconds[rows[known.argmax()]] + 60
+        suspect = late & (np.diff(seconds[rows], prepend=0) > 20) & (known.max() > 0)
+    for row in rows[suspect & (known == 0)]:
+        raise InputError(
+            f"{table.path}, line {table.lines[row]}: {table.header[column]} is 0, which its neighbours rule out. "
+            "Write n/a where it was not measured."
+        )
 
 
 def _stated_unit(table: Table, sidecar: Sidecar, column: int) -> str | None:

@@ -145,7 +145,7 @@ class Plan:
             return float(self.delay_min)
         if self.delay_min not in ("scan", "each"):
             raise InputError(f"the delay is {self.delay_min!r}. Give minutes, 'scan' or 'each'.")
-        found = estimate_delay(self.data.frames, self.blood, self.typical.steady.mean(axis=1), self.vb)
+        found = estimate_delay(self.data.frames, self.blood, self.typical.steady.mean(axis=1), self.vb, self.weights)
         if found is not None:
             self.chosen["delay_min"] = (
                 "The scan's delay was that at which spectral analysis fitted its mean curve best."

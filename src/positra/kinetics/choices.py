@@ -15,7 +15,8 @@ from positra.kinetics.fit import Solution
 from positra.kinetics.graphical import Graphical
 from positra.kinetics.input_function import InputFunction
 from positra.kinetics.model import Model
-from positra.kinetics.spectral import Spectral
+from positra.kinetics.spectral import FASTEST_RATE, Spectral
+from positra.kinetics.weights import Weights
 
 _SAMPLED, _FEW, _GROUPS = 20_000, 500, 8
 _DELAY_RANGE_MIN = 1.0
@@ -124,7 +125,9 @@ def slowest_rate(two_tissue: Model, curves: Array) -> float:
     return float(max(np.percentile(needed, 10) / 2, floor)) if len(needed) else floor
 
 
-def estimate_delay(frames: Frames, blood: InputFunction, curve: Array, vb: float | None = None) -> float | None:
+def estimate_delay(
+    frames: Frames, blood: InputFunction, curve: Array, vb: float | None, weights: Weights
+) -> float | None:
     """The delay, in minutes, at which spectral analysis fits a curve best; None if the frames miss the bolus.
 
     A mean over tissues is no compartment model's curve, but it is still a sum of exponentials.
@@ -133,7 +136,9 @@ def estimate_delay(frames: Frames, blood: InputFunction, curve: Array, vb: float
         return None
 
     def misfit(delay: float) -> float:
-        model = Spectral(frames, blood=blood, vb=vb, delay_min=delay, tissue=curve, rate_range=(1e-5, 3.0))
+        model = Spectral(
+            frames, blood=blood, vb=vb, delay_min=delay, weights=weights, tissue=curve, rate_range=(1e-5, FASTEST_RATE)
+        )
         return float(_solve(model, curve[:, None]).values["rss"][0])
 
     best, step = 0.0, _DELAY_RANGE_MIN / 10

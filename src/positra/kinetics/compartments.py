@@ -43,10 +43,12 @@ class _Compartments(Model):
         for name, (low, high) in (given or {}).items():
             if name not in self.bounds:
                 raise InputError(f"{self.name} has no parameter {name!r}. Bound one of {', '.join(self.bounds)}.")
-            if not (low <= high <= _MAX_RATE and (low >= 0 or name == "delay_min") and (low or name != "k2")):
+            if not (
+                low <= high <= _MAX_RATE and (low >= 0 or name == "delay_min") and (low or name not in ("k2", "k4"))
+            ):
                 raise InputError(
                     f"the bounds of {name} are {low:g} and {high:g}. Give the lower first, within 0 to "
-                    f"{_MAX_RATE:g} and above 0 for k2; rates are per minute."
+                    f"{_MAX_RATE:g} and above 0 for k2 and k4; rates are per minute."
                 )
             self.bounds[name] = (float(low), float(high))
         self.bounds |= {name: (value, value) for name, value in fixed.items() if value is not None}

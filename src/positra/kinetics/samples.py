@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -110,7 +110,7 @@ def input_from_samples(
         raise InputError(f"the recordings are of the kinds {', '.join(kinds)}. Give manual samples and one other kind.")
     steps = [f"corrected for a dispersion of {one.dispersion_s:g} s" for one in recordings if one.dispersion_s][:1]
     manual = [one for one in recordings if one.kind == "manual"]
-    shaped = [replace(one, unit=None) for one in recordings if one.kind != "manual"]
+    shaped = [one for one in recordings if one.kind != "manual"]
     sampled, dense = ([_gather(group, name) for name in ("plasma", "whole_blood")] for group in (manual, shaped))
     if not any(series.value.any() for series in sampled + dense):
         raise InputError("there is no plasma or whole-blood activity. Give a recording with one of them.")
@@ -154,6 +154,8 @@ def input_from_samples(
                 f"the parent fraction runs from {fractions.value.min():g} to {fractions.value.max():g}. "
                 "Give it from 0 to 1."
             )
+        if fractions.time[-1] < end / 2:
+            _warn(f"the parent fraction ends at {fractions.time[-1]:.3g} min and is extrapolated, which adds error")
         intact, how = fit_parent_fraction(*fractions, parent, time)
         traces["parent_fraction"], words = Trace(*fractions, intact), f"The parent fraction was {how}."
     description = f"The input function was made from {', '.join([source, *steps])}. {words}"
@@ -272,8 +274,8 @@ def _check_coverage(plasma: _Series, end_min: float) -> None:
         )
     if drawn.time[0] > _LATEST_FIRST_MIN:
         raise FrameTimingError(
-            f"the first blood sample is from {drawn.time[0]:.3g} min, so the peak is unknown. Add the autosampler's "
-            "file, an image-derived input or a population curve."
+            f"the first blood sample is from {drawn.time[0]:.3g} min, so the peak is unknown. Check that its "
+            "times are seconds from TimeZero; or add the autosampler's file, a blood pool or a population curve."
         )
     if drawn.time[0] > 0.5 and drawn.value[0] > 0.5 * drawn.value.max():
         _warn(f"the blood's rise is not sampled, and is taken to be straight up to {60 * drawn.time[0]:.0f} s")

@@ -28,7 +28,9 @@ def fit_answer(overviews: Sequence[Overview]) -> list[str]:
     for one in overviews:
         summary = one.summary()
         counts, things = (one.voxels, "voxel") if one.voxels else (summary["regions"], "region")
-        value = f"{'median ' * (counts['count'] > 1)}{summary['outcome']} {counts['median']:#.3g} {summary['unit']}"
+        number = f"{counts['median']:#.3g}".removesuffix(".")
+        value = f"{'median ' * (counts['count'] > 1)}{summary['outcome']} {number} {summary['unit']}"
+        value = value if np.isfinite(counts["median"]) else "no estimate"
         start = f"; t* {one.settings['t_star_min']:.3g} min" if "t_star_min" in one.settings else ""
         lines.append(
             f"{one.label}: {value.strip()} in {counts['count']:,} {things}{'s' * (counts['count'] != 1)}, "
