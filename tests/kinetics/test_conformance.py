@@ -36,6 +36,7 @@ def case(label, frames=FRAMES):
         binding = np.array([0.4, 1.5, 3.5])
         expected = {"bp_nd": binding} | ({} if label in ("LoganRef", "MRTM0") else {"r1": r1, "k2": EFFLUX * r1})
         fixed = {"k2_prime": EFFLUX} if label in ("SRTM2", "MRTM2", "LoganRef") else {}
+        fixed |= {"integral_noise": True} if label in ("MRTM1", "MRTM2") else {}
         options = tissue | fixed | (late if label in ("LoganRef", "MRTM0") else {})
         return truth.solve(frames, k1, EFFLUX * r1 / (1 + binding)), expected, options
     rates = {"k1": k1, "k2": 0.06 / SPREAD, "vb": 0.05}
@@ -149,9 +150,7 @@ def test_a_bad_curve_is_flagged_and_leaves_the_others_alone(label):
 
 @every_model
 def test_the_standard_error_matches_the_scatter(label):
-    # A regression on a curve's own integral takes that as free of noise; a spectrum's error is a cautious guide.
-    lowest = 0.4 if label in ("Logan", "LoganRef", "MRTM0", "MA1", "MRTM1", "MRTM2") else 0.85
-    highest = 6 if label == "Spectral" else 1.25
+    highest = 6 if label == "Spectral" else 1.25  # a spectrum's error is a cautious guide
     clean, outcome = case(label)[0][1], MODELS[label][1]
     weights = np.where(model(label).weights > 0, model(label).weights, 1)
     if label in ("Logan", "LoganRef", "MRTM0"):
@@ -162,7 +161,7 @@ def test_the_standard_error_matches_the_scatter(label):
         )
     fit = model(label).fit(curves)
     low, high = np.percentile(fit.estimates[outcome], [15.87, 84.13])
-    assert lowest < np.median(fit.standard_error[outcome]) / ((high - low) / 2) < highest
+    assert 0.8 < np.median(fit.standard_error[outcome]) / ((high - low) / 2) < highest
 
 
 @every_model

@@ -87,7 +87,9 @@ def choose_t_star(build: Callable[[float], Graphical], frames: Frames, curves: A
             break
         solution = _solve(model, curves)
         estimates.append(solution.values[model.outcome] + (model.outcome == "bp_nd"))
-        errors.append(solution.errors[model.outcome])
+        # Noise in the early integral moves the estimates of all t* alike, so it does not count here.
+        with np.errstate(all="ignore"):
+            errors.append(solution.errors[model.outcome] / model.widening(solution.values["intercept"]))
     value, error = np.array(estimates), np.array(errors)
     with np.errstate(all="ignore"):
         apart = np.abs(value[:, None] - value) > 0.01 * np.abs(value) + 2 * error

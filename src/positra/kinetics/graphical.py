@@ -15,6 +15,7 @@ from positra.core.frames import Frames
 from positra.core.typing import Array
 from positra.kinetics.fit import Solution
 from positra.kinetics.input_function import InputFunction, PlasmaModel
+from positra.kinetics.integral_noise import TYPICAL_RATE, IntegralNoise
 from positra.kinetics.linear import LinearFit, least_squares
 from positra.kinetics.lines import logan_line, shared_line
 from positra.kinetics.model import Model, ReferenceModel
@@ -35,10 +36,18 @@ class Graphical(Model):
     _blood: Array | None = None
     _tissue_share = 1.0
 
-    def _window(self, t_star_min: float, emphasis: Array | float = 1.0) -> None:
-        self.t_star_min = float(t_star_min)
+    def _window(self, t_star_min: float, emphasis: Array | float, typical: Array) -> None:
+        self.t_star_min, precision = float(t_star_min), self.weights
         start_at(self, t_star_min, emphasis)
         self._late = slice(int(np.flatnonzero(self.weights)[0]), None)
+        if self.outcome != "ki":
+            columns = np.array([self._area, typical, self._input][: self.n_parameters])
+            divisor = 1.0 if self.fits_activity else np.where(typical > 0, typical, np.inf)
+            self._noise = IntegralNoise(self.frames, columns, precision, self._root_weights / divisor)
+
+    def widening(self, intercept: Array) -> Array | float:
+        """How many times the outcome's standard error exceeds that of a plain regression."""
+        return 1.0 if self.outcome == "ki" else self._noise.widening(intercept)
 
     def _tissue(self, curves: Array) -> Array:
         return curves if self._blood is None else (curves - self._blood) * (1 / self._tissue_share)
@@ -58,6 +67,8 @@ class Graphical(Model):
     def _solution(self, values: dict[str, Array], errors: dict[str, Array], rss: Array) -> Solution:
         """`values` holds the slope under the outcome's name; BPND is the slope less one."""
         slope = values[self.outcome]
+        if self.outcome != "ki":
+            errors[self.outcome] *= self.widening(values["intercept"])
         flags = judge(slope, errors[self.outcome])
         if self.outcome == "bp_nd":
             values["bp_nd"] = slope - 1
@@ -93,7 +104,9 @@ class _FromPlasma(Graphical, PlasmaModel):
         (self._input, whole), self._area = blood.frame_means(frames, delay_min), blood.convolve(frames, 0.0, delay_min)
         if vb:
             self._blood, self._tissue_share = vb * whole[:, None], 1 - vb
-        self._window(t_star_min, _emphasis(self, weights, self._typical))
+        self._window(
+            t_star_min, _emphasis(self, weights, self._typical), blood.convolve(frames, TYPICAL_RATE, delay_min)
+        )
 
 
 class _FromReference(Graphical, ReferenceModel):
@@ -102,7 +115,8 @@ class _FromReference(Graphical, ReferenceModel):
     def __init__(self, frames: Frames, *, reference: ArrayLike, t_star_min: float, weights: Weights = "counts") -> None:
         ReferenceModel.__init__(self, frames, reference, weights, self._n_terms)
         self._input, self._area = self.reference, self._timeline.integral @ self.reference
-        self._window(t_star_min, _emphasis(self, weights, self.reference))
+        typical = self._timeline.convolve(self.reference, TYPICAL_RATE)
+        self._window(t_star_min, _emphasis(self, weights, self.reference), typical)
 
 
 def _emphasis(model: Graphical, weights: Weights, typical: Array) -> Array | float:
