@@ -31,6 +31,7 @@ def main(root: Path) -> None:
             f"{name} at mid-frame: RSS is at most {(two.rss / two.wrss).max():.3f} of kinfitr's best, and at most "
             f"{(trapped.rss / trapped.wrss_default_start).max():.3f} of its default in {len(trapped)} worse minima"
         )
+    agreement("pbr28, from raw blood", measured_fits.pbr28_from_raw_blood(root))
     agreement("simref", measured_fits.simref(root))
     agreement("simref, at mid-frame", measured_fits.simref(root, mid_frame=True))
     dasb = measured_fits.dasb(root)

@@ -115,3 +115,28 @@ def mc1(root, models):
     table = pd.concat(rows)
     table = table[table.region.str.startswith("ctx-") | table.region.str.endswith(deep)]
     return table.pivot(index=["model", "subject", "region"], columns="session", values="VT")
+
+
+def pbr28_from_raw_blood(root):
+    """Percent by which MA1's VT with our processing of the raw samples exceeds that with the authors' input."""
+    names = ("blood_autosampler", "blood_manual", "plasma_manual", "parent_fraction")
+    ways = {"as the authors": {"parent": "interpolate", "calibrate": False}, "defaults": {}}
+    tables, rows = [read(root / f"kinfitr_pbr28/{name}.tsv") for name in names], []
+    for scan, curves, theirs, weights, delay in pbr28_scans(root):
+        auto, whole, plasma, parent = (table[table.scan == scan] for table in tables)
+        tubing = {"kind": "autosampler", "dispersion_s": auto.dispersion_tau_s.iloc[0]}
+        recordings = [
+            positra.Recording(auto.time_s / 60, whole_blood=auto.whole_blood, **tubing),
+            positra.Recording(whole.time_s / 60, whole_blood=whole.whole_blood),
+            positra.Recording(plasma.time_s / 60, plasma=plasma.plasma),
+            positra.Recording(parent.time_s / 60, parent_fraction=parent.parent_fraction),
+        ]
+        with warnings.catch_warnings(action="ignore", category=positra.InputWarning):
+            inputs = {name: positra.input_from_samples(recordings, curves.frames, **how) for name, how in ways.items()}
+        given = {"t_star_min": 35, "vb": 0.05, "delay_min": delay, "weights": weights}
+        vt = {
+            name: positra.MA1(curves.frames, blood=blood, **given).fit(curves["WB"]).vt
+            for name, blood in (inputs | {"theirs": theirs}).items()
+        }
+        rows += [{"scan": scan, "model": name, "percent": 100 * (vt[name] / vt["theirs"] - 1)} for name in inputs]
+    return pd.DataFrame(rows)

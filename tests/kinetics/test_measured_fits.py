@@ -22,6 +22,14 @@ def test_pbr28_never_ends_in_the_worse_minimum(measured):
     assert (trapped.rss < 0.6 * trapped.wrss_default_start).all()
 
 
+def test_pbr28_raw_blood_gives_the_authors_input(measured):
+    table = measured_fits.pbr28_from_raw_blood(measured).query("model == 'as the authors'")
+    assert len(table) == 20
+    # The authors' input for this scan passes under a parent fraction that rises at 40 min.
+    assert table.query("scan != 'ytdh_1'").percent.abs().max() < 5
+    assert abs(table.percent.median()) < 1
+
+
 def test_dasb_srtm_agrees(measured):
     table = measured_fits.dasb(measured).query("model == 'SRTM'")
     assert len(table) == 22

@@ -77,6 +77,8 @@ class Blood:
         The plasma-to-blood ratio: interpolate, linear, constant or a number.
     tail
         extend the samples with fitted exponentials, fit all after the peak, or stay flat after the last.
+    calibrate
+        Scale the autosampler or the blood pool to the manual samples.
     """
 
     blood: Annotated[list[Path], Several] = field(default_factory=list)
@@ -88,6 +90,7 @@ class Blood:
     parent_fraction: Literal["auto", "hill", "sigmoid", "exponential", "interpolate"] = "auto"
     plasma_ratio: str = "interpolate"
     tail: Literal["extend", "fit", "flat"] = "extend"
+    calibrate: bool = True
 
 
 def fit(
@@ -219,6 +222,7 @@ def _input_function(subject: Subject, arterial: Blood) -> InputFunction:
         parent=arterial.parent_fraction,
         ratio=_number(arterial.plasma_ratio),
         tail=arterial.tail,
+        calibrate=arterial.calibrate,
     )
 
 

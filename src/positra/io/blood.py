@@ -47,6 +47,7 @@ def load_blood(
     parent: ParentModel = "auto",
     ratio: Ratio = "interpolate",
     tail: Tail = "extend",
+    calibrate: bool = True,
 ) -> InputFunction:
     """Read a scan's ``_blood.tsv`` files and make its input function, in Bq/mL and corrected to the injection.
 
@@ -67,7 +68,7 @@ def load_blood(
         When, in minutes after injection, the blood is decay-corrected to. The default is ``TimeZero``.
     dispersion_s : float, optional
         Replaces the sidecar's ``DispersionConstant``.
-    parent, ratio, tail
+    parent, ratio, tail, calibrate
         As for `input_from_samples`.
     """
     files = [existing(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
@@ -86,7 +87,12 @@ def load_blood(
         _warn(files[0], "there is no metabolite_parent_fraction, so the input is not corrected for metabolites")
     with blame(", ".join(map(str, files)) or "the blood pool"):
         return input_from_samples(
-            recordings + ([image_derived] if image_derived else []), frames, parent=parent, ratio=ratio, tail=tail
+            recordings + ([image_derived] if image_derived else []),
+            frames,
+            parent=parent,
+            ratio=ratio,
+            tail=tail,
+            calibrate=calibrate,
         )
 
 

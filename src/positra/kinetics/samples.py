@@ -83,6 +83,7 @@ def input_from_samples(
     parent: ParentModel = "auto",
     ratio: Ratio = "interpolate",
     tail: Tail = "extend",
+    calibrate: bool = True,
 ) -> InputFunction:
     """Merge recordings into the input of a plasma model.
 
@@ -99,6 +100,8 @@ def input_from_samples(
     tail : "extend", "fit" or "flat"
         "extend" joins the samples and continues after the last with fitted exponentials; "fit" replaces all
         samples after the peak by such a fit; "flat" holds the last sample.
+    calibrate : bool
+        Scale an autosampler or image-derived curve to the manual samples. A population curve always is.
     """
     if tail not in ("extend", "fit", "flat"):
         raise InputError(f"the tail {tail!r} is unknown. Use extend, fit or flat.")
@@ -116,7 +119,7 @@ def input_from_samples(
         raise InputError("there is no plasma or whole-blood activity. Give a recording with one of them.")
     source = "arterial samples"
     if kinds:
-        factor = _calibration(dense, sampled, kinds[0], ratio)
+        factor = _calibration(dense, sampled, kinds[0], ratio) if calibrate or kinds == ["population"] else None
         dense = [series.scaled(factor or 1.0) for series in dense]
         source = f"the {_WORDS[kinds[0]]}" + (f", scaled by {factor:.4g} to the manual samples" if factor else "")
     plasma, whole = (_fill(*pair) for pair in zip(dense, sampled, strict=True))
