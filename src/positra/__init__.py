@@ -13,6 +13,7 @@ _EXPORTS = {
     "core.frames": ["Frames"],
     "core.scan": ["Scan"],
     "image.hypr": ["hypr_lr"],
+    "image.motion": ["estimate_motion"],
     "io.curves": ["load_curves"],
     "io.masks": ["load_labels", "load_mask"],
     "io.pet": ["load_frames", "load_pet"],
@@ -21,6 +22,8 @@ _EXPORTS = {
     "kinetics.mrtm": ["MRTM", "MRTM2"],
     "kinetics.ntpet": ["LSRRM", "LpNtPET"],
     "kinetics.srtm": ["SRTM"],
+    "release.detect": ["detect_release"],
+    "report.release": ["release_report"],
     "simulate.competition": ["CompetitionModel", "Pulse"],
     "simulate.scan": ["Movement", "simulate_scan"],
 }

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from positra.cli import simulate, tacs
+from positra.cli import demo, detect, simulate, tacs
 from positra.core.errors import InputError
 
 app = App(
@@ -16,7 +16,7 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-for command in (simulate.simulate, tacs.tacs):
+for command in (demo.demo, detect.detect, simulate.simulate, tacs.tacs):
     app.command(command)
 
 

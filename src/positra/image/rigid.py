@@ -41,3 +41,10 @@ def world_gradient(volume: Array, affine: Array, voxels: tuple[Array, ...]) -> A
         ahead, behind = (volume[(*voxels[:axis], side, *voxels[axis + 1 :])] for side in (high, low))
         slopes.append((ahead - behind) / np.maximum(high - low, 1))
     return np.linalg.inv(affine[:3, :3]).T @ slopes
+
+
+def matrix_pose(matrix: Array, centre_mm: Array) -> Array:
+    """The inverse of `pose_matrix`."""
+    shift = transform(matrix, centre_mm[:, None])[:, 0] - centre_mm
+    about_x, about_z = np.arctan2(matrix[2, 1], matrix[2, 2]), np.arctan2(matrix[1, 0], matrix[0, 0])
+    return np.array([*shift, about_x, -np.arcsin(matrix[2, 0]), about_z])

@@ -60,3 +60,13 @@ def finite(volume: Array) -> Array:
     """`volume` with zero in place of NaN and infinity; a copy only if it has any."""
     usable = np.isfinite(volume)
     return volume if usable.all() else np.where(usable, volume, np.float32(0))
+
+
+def fill_missing(volume: Array) -> Array:
+    """`volume` with the local mean in place of NaN and infinity, or zero where no neighbour is finite."""
+    usable = np.isfinite(volume)
+    if usable.all():
+        return volume
+    matrices = [gaussian_matrix(size, 2) for size in volume.shape]
+    coverage = np.maximum(apply_filter(usable.astype(np.float32), matrices), 1e-20)
+    return np.where(usable, volume, apply_filter(finite(volume), matrices) / coverage)

@@ -39,7 +39,7 @@ def write_simulation(
     output.image(f"{truth}_dseg.nii.gz", simulation.labels, scan.affine)
     output.table(f"{truth}_dseg.tsv", pd.DataFrame({"index": list(LABELS), "name": list(LABELS.values())}))
     output.image(f"{truth}_meas-BPND_mimap.nii.gz", simulation.bp_nd, scan.affine)
-    output.table(f"{truth}_desc-confounds_timeseries.tsv", pd.DataFrame(simulation.poses, columns=POSE_NAMES))
+    output.table(f"{truth}_desc-motion_timeseries.tsv", pd.DataFrame(simulation.poses, columns=POSE_NAMES))
     pulses = [{k: v for k, v in vars(pulse).items() if not k.startswith("_")} for pulse in simulation.pulses]
     volume = simulation.releasing.sum() * scan.voxel_ml
     output.json(

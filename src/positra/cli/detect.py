@@ -1,0 +1,108 @@
+"""``positra detect``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from positra.cli.common import MaskArgument, Out, Radionuclide, Seed, Several, Workers, running
+from positra.core.errors import InputError, blame
+
+if TYPE_CHECKING:
+    from positra.core.curves import Curves
+    from positra.core.scan import Scan
+
+
+def detect(
+    source: Path,
+    /,
+    *,
+    reference: str,
+    out: Out,
+    mask: str | None = None,
+    stimulus: Annotated[tuple[float, ...], Several] = (),
+    events: Path | None = None,
+    trial_type: str | None = None,
+    labels: Path | None = None,
+    method: Literal["calibrated", "published"] = "calibrated",
+    alpha: float = 0.05,
+    motion_correction: bool = True,
+    rotations: int = 1999,
+    cluster_voxels: int = 15,
+    radionuclide: Radionuclide = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+) -> Any:
+    """Detect neurotransmitter release in a dynamic scan or in regional curves.
+
+    Parameters
+    ----------
+    source
+        A NIfTI image with its BIDS sidecar, or a table of frame_start, frame_end and regions.
+    reference
+        The region without specific binding: IMAGE, IMAGE:LABEL,LABEL, labels of --labels, or a table's column.
+    mask
+        Where to look, given like --reference. For a table, the columns to test (by default all).
+    stimulus
+        The start of each challenge. The default is what the events file or the sidecar says.
+    events
+        A BIDS events file to take the stimulus from.
+    trial_type
+        Which of its events are the challenge.
+    labels
+        A segmentation, whose label numbers or names --reference and --mask may then list.
+    method
+        The default holds its error rate; the published pipeline does not.
+    alpha
+        The accepted chance of any false alarm.
+    motion_correction
+        Estimate head motion and realign the frames.
+    rotations
+        The size of the null distribution.
+    cluster_voxels
+        The smallest cluster that the published method keeps.
+    """
+    from positra.io.bids import scan_label
+    from positra.io.output import Output
+    from positra.io.release import write_release
+    from positra.io.stimulus import load_stimulus
+    from positra.release.detect import detect_release
+    from positra.report.release_text import answer
+
+    if stimulus and (events or trial_type):
+        raise InputError("both --stimulus and an events file say when the stimulus came. Give one of them.")
+    with running(workers) as notes:
+        data, regions, inputs = _read(source, reference, mask, labels, radionuclide)
+        output, label = Output(out, inputs), scan_label(source)
+        times = list(stimulus) or load_stimulus(source, data.frames, events=events, trial_type=trial_type)
+        settings: dict[str, Any] = {"stimulus_min": times, "method": method, "alpha": alpha}
+        settings |= {"correct_motion": motion_correction, "rotations": rotations, "cluster_voxels": cluster_voxels}
+        with blame(source):
+            result = detect_release(data, **regions, **settings, rng=seed)
+        write_release(output, result, data, label=label, settings=settings | {"seed": seed}, notes=notes)
+
+        from positra.report.release import release_report
+
+        output.text("report.html", release_report(result, data, label=label * (label != "scan"), notes=notes))
+    print(answer(result), *getattr(result, "limits", []), f"Report: {out / 'report.html'}", sep="\n")
+    return result
+
+
+def _read(
+    source: Path, reference: str, mask: str | None, labels: Path | None, radionuclide: str | None
+) -> tuple[Scan | Curves, dict[str, Any], list[Path]]:
+    """The data, the reference and mask as `detect_release` takes them, and the files that these came from."""
+    from positra.io.curves import load_curves
+    from positra.io.nifti import is_image
+    from positra.io.pet import load_pet
+
+    if not is_image(source):
+        curves = load_curves(source, radionuclide=radionuclide)
+        columns = None if mask is None else [mask] if mask in curves.names else mask.split(",")
+        return curves, {"reference": reference, "mask": columns}, [source]
+    if mask is None:
+        raise InputError(f"{source}: no mask says where to look for release. Give --mask, such as the striatum.")
+    regions = {"reference": MaskArgument.parse(reference, labels), "mask": MaskArgument.parse(mask, labels)}
+    scan = load_pet(source, radionuclide=radionuclide)
+    inputs = [source, *(region.path for region in regions.values())]
+    return scan, {name: region.load(scan) for name, region in regions.items()}, inputs

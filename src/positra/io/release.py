@@ -1,0 +1,44 @@
+"""The files that hold a release result."""
+
+from typing import Any
+
+from positra.core.curves import Curves
+from positra.core.scan import Scan
+from positra.io.output import Output
+from positra.release.results import CurveRelease, ImageRelease
+
+
+def write_release(
+    output: Output,
+    result: ImageRelease | CurveRelease,
+    data: Scan | Curves,
+    *,
+    label: str,
+    settings: dict[str, Any],
+    notes: list[str],
+) -> None:
+    """Write the maps, tables and ``summary.json``, in place of those of an earlier run on this scan."""
+    summary: dict[str, Any] = {"release_detected": result.detected, "answered": result.answered, "p_fwe": result.p_fwe}
+    images, tables = {}, {}
+    if isinstance(result, ImageRelease):
+        images = {"desc-release_mask": result.significant, "desc-release_dseg": result.labels}
+        images["desc-release_statmap"] = result.statistic
+        tables["clusters"] = result.clusters
+        if result.motion:
+            tables["desc-motion_timeseries"] = result.motion.to_frame()
+        summary |= {"p_local": result.p_local, "p_widespread": result.p_widespread}
+        summary |= {"motion_corrected": bool(result.motion), "clusters": tables["clusters"].to_dict("records")}
+        notes = notes + result.limits
+    else:
+        tables["release"] = result.to_frame()
+        summary["curves"] = tables["release"].to_dict("records")
+
+    output.check(*(f"{label}_{name}.nii.gz" for name in images), *(f"{label}_{name}.tsv" for name in tables))
+    output.discard("report.html", "summary.json", *[f"{label}_desc-motion_timeseries.tsv"] * bool(images))
+    output.describe_dataset("Neurotransmitter release")
+    for name, image in images.items():
+        assert isinstance(data, Scan)
+        output.image(f"{label}_{name}.nii.gz", image, data.affine)
+    for name, table in tables.items():
+        output.table(f"{label}_{name}.tsv", table)
+    output.summary("detect", summary | {"methods": result.methods()}, settings, notes)

@@ -1,0 +1,151 @@
+"""The test for release in part of a mask, calibrated on the scan's own noise by rotations.
+
+Once the frames have equal noise and the baseline is projected off, a null scan is as likely as any
+rotation of its frames among themselves. Rotations keep the spatial covariance, whatever it is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from positra.core.chunks import run_chunks
+from positra.core.typing import Array
+from positra.release.baseline import SKIPPED_MIN, Design, complement, frames_after
+from positra.release.tissue import Tissue
+from positra.stats.clusters import ClusterFinder, resampling_p
+
+FWHM_MM = 5.0
+THRESHOLD = 1.75
+FEWEST_VOXELS = 30
+_FEWEST_DIRECTIONS = 6
+_EDGE_FWHM_MM = 4.5
+_VARIANCE_FWHM_MM = 12.0
+_EXCESS = 1.7  # noise alone seldom gives a direction this many times the typical energy
+_DOUBT, _CHANCE = 3.0, 1.4
+_SPILL = 0.02  # of the variation along the second direction, this much can lie along later ones
+_OUTLINE_FWHM_MM, _OUTLINE_FLOOR, _OUTLINE_SHARE = 6.0, 1.0, 0.35
+
+
+@dataclass(frozen=True, eq=False)
+class LocalTest:
+    """Each voxel's `z` and cluster label, each cluster's `mass` and `p`, and the largest mass of each rotation."""
+
+    z: Array
+    labels: Array
+    mass: Array
+    p: Array
+    null_mass: Array
+
+
+def assess_voxels(design: Design, tissue: Tissue, *, rotations: int, rng: np.random.Generator) -> LocalTest | None:
+    """Find clusters that respond more than the rest of the mask. None if there is too little to rotate."""
+    used, curves = frames_after(design.frames, SKIPPED_MIN), tissue.curves_in(tissue.mask)
+    mean = curves.mean(axis=1, dtype=float)
+    if curves.shape[1] < FEWEST_VOXELS or used.sum() < _FEWEST_DIRECTIONS + 4 or mean[used].sum() <= 0:
+        return None
+    cleaned = _without_patterns(curves[used] / np.float32(mean.max()), tissue)
+    # Release shows best where there is most tracer to displace.
+    brightness = np.maximum(tissue.picture[tissue.mask] / tissue.picture[tissue.mask].mean(), 0.1)
+    smoothed = tissue.smooth(cleaned * brightness**2, FWHM_MM)
+
+    baseline = design.baseline(mean, used)
+    directions = np.array([mean, *design.kinetic_directions(baseline)])[: used.sum() - _FEWEST_DIRECTIONS, used]
+    if np.abs(complement(directions) @ cleaned).max() < 1e-5:
+        return None
+    root_weights = _root_weights(cleaned, directions, np.sqrt(baseline.weights[used]))
+    smoothed *= (root_weights / root_weights.max()).astype(np.float32)[:, None]
+    templates = design.templates(baseline)[:, used]
+    residuals, templates = _coordinates(smoothed, directions * root_weights, templates * root_weights)
+    residuals /= _noise(residuals, tissue)
+
+    def z_maps(turned: Array) -> Array:
+        z = turned.reshape(-1, len(residuals)).astype(np.float32) @ residuals
+        return z.reshape(*turned.shape[:2], -1).max(axis=1)
+
+    finder, z, turned = ClusterFinder(tissue.mask), z_maps(templates[None])[0], _rotate(templates, rotations, rng)
+    batch = int(np.clip(4_000_000 // (len(templates) * len(z)), 1, 32))
+    null = np.concatenate(
+        run_chunks(lambda i: finder.largest_mass(z_maps(turned[i]) - THRESHOLD), rotations, size=batch, step="Testing")
+    )
+    labels, mass = finder.label(z - THRESHOLD)
+    return LocalTest(z, labels, mass, resampling_p(mass, null), null)
+
+
+def outline(test: LocalTest, n_clusters: int, tissue: Tissue) -> Array:
+    """Label the likely extent of the heaviest clusters.
+
+    Noise cuts a weak cluster short of the tissue that responds, so each takes in the connected voxels where a
+    smoother map stays high.
+    """
+    labels = np.where(test.labels <= n_clusters, test.labels, 0)
+    smooth, finder = tissue.smooth(test.z[None], _OUTLINE_FWHM_MM)[0], ClusterFinder(tissue.mask)
+    for label in range(1, n_clusters + 1):
+        core = labels == label
+        high = (labels == 0) & (smooth > max(_OUTLINE_FLOOR, _OUTLINE_SHARE * smooth[core].max()))
+        parts = finder.label((high | core).astype(float))[0]
+        labels[parts == parts[core][0]] = label
+    return labels
+
+
+def _without_patterns(curves: Array, tissue: Tissue) -> Array:
+    """Remove from each frame what its level, its contrast, spill over the mask's edge and movement explain."""
+    mask = tissue.mask
+    patterns = np.vstack(
+        [np.ones(mask.sum()), tissue.picture[mask], tissue.blur(mask, _EDGE_FWHM_MM)[mask], tissue.movement(mask)]
+    )
+    patterns /= np.maximum(np.linalg.norm(patterns, axis=1, keepdims=True), 1e-300)
+    _, sizes, basis = np.linalg.svd(patterns, full_matrices=False)
+    basis = basis[sizes > 1e-5].astype(np.float32)
+    return curves - (curves @ basis.T) @ basis
+
+
+def _root_weights(curves: Array, directions: Array, root_weights: Array) -> Array:
+    """One over each frame's noise SD, from what the voxels leave off all kinetic directions."""
+    curves = curves.astype(float)
+    moments = curves @ curves.T
+    for _ in range(8):
+        spare = complement(directions * root_weights)
+        residual = spare.T @ spare
+        variance = np.einsum("ij,ji->i", residual, (moments * np.outer(root_weights, root_weights)) @ residual)
+        # A frame that the directions nearly fit says little about its own noise, and keeps its weight.
+        share = residual.diagonal()
+        root_weights = root_weights / np.sqrt((variance * share.sum() / variance.sum() + 0.1) / (share + 0.1))
+    return root_weights
+
+
+def _coordinates(maps: Array, directions: Array, templates: Array) -> tuple[Array, Array]:
+    """Whitened maps and unit templates, in coordinates of equal noise that hold no baseline.
+
+    The first two directions always go. Each further one takes power from the test, so it is damped only as far
+    as the voxels vary along it by more than noise, which they do in very clean or very uneven scans. Release
+    adds such variation too, but not in the part of a direction that is unlike every template.
+    """
+    axes = np.linalg.qr(directions.T, mode="complete")[0].T[1:]
+    n, moments = len(directions) - 2, axes @ (maps.astype(float) @ maps.T.astype(float)) @ axes.T
+    moments /= np.median(moments.diagonal()[n + 1 :])
+    expected, axes, moments = 1 + _SPILL * max(moments[0, 0] - 10, 0), axes[1:], moments[1:, 1:]
+    energy, kinetic = np.linalg.eigh(moments[:n, :n])
+    unlike = complement(np.linalg.svd(templates @ axes.T, full_matrices=False)[2][: len(axes) // 2])
+    parts = unlike.T @ unlike[:, :n] @ kinetic
+    share = np.maximum(np.sum(parts**2, axis=0), 1e-9)
+    implied = 1 + _DOUBT * (np.sum(parts * (moments @ parts), axis=0) / share - _CHANCE) / share
+    excess = np.ones((len(axes), 1))
+    excess[:n, 0] = np.maximum(np.minimum(energy, np.maximum(expected, implied * (energy > _EXCESS))), 1)
+    axes[:n] = kinetic.T @ axes[:n]
+    templates = templates @ (axes / excess**1.5).T
+    return (axes / excess**0.5).astype(np.float32) @ maps, templates / np.linalg.norm(templates, axis=1)[:, None]
+
+
+def _noise(residuals: Array, tissue: Tissue) -> Array:
+    """Each voxel's noise SD, steadied by its neighbours. It is the same for every rotation."""
+    inside = [tissue.blur(tissue.mask, fwhm)[tissue.mask] for fwhm in (FWHM_MM / 2**0.5, FWHM_MM)]
+    edge = inside[0] / inside[1] ** 2  # fewer voxels are averaged near the mask's edge
+    variance = np.mean(residuals**2, axis=0) / edge
+    return np.sqrt(edge * tissue.smooth(variance[None], _VARIANCE_FWHM_MM)[0] + np.float32(1e-6) * variance.mean())
+
+
+def _rotate(templates: Array, rotations: int, rng: np.random.Generator) -> Array:
+    """The templates under uniformly random rotations, for which a random frame of their span is enough."""
+    coordinates = np.linalg.qr(templates.T).R.T
+    frame, triangle = np.linalg.qr(rng.standard_normal((rotations, templates.shape[1], coordinates.shape[1])))
+    return coordinates @ (frame * np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None]).mT

@@ -1,0 +1,122 @@
+"""The curves that the image detectors work on, corrected for head motion."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from positra.core.errors import InputWarning, MaskError
+from positra.core.frames import Frames
+from positra.core.scan import Scan
+from positra.core.typing import Array, Mask
+from positra.image.motion import Motion, estimate_motion, realigned_curves
+from positra.image.rigid import pose_derivatives, transform, world_gradient
+from positra.image.smoothing import apply_filter, bounding_box, fill_missing, gaussian_matrices, smooth_in_mask
+from positra.kinetics.model import check_reference
+from positra.release.baseline import SKIPPED_MIN, frames_after
+
+MAX_MASK_VOXELS = 2_500_000
+_SURROUND_FWHM_MM = 6.0
+_PATTERN_FWHM_MM = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue:
+    """A mask and the rim around it, in a box cut from the scan.
+
+    Attributes
+    ----------
+    box : tuple of slice
+    mask, surround : ndarray of bool
+        In the box: the voxels to test, and those with their rim.
+    curves : ndarray, shape (n_frames, surround.sum())
+    reference : ndarray, shape (n_frames,)
+    """
+
+    box: tuple[slice, ...]
+    affine: Array
+    mask: Mask
+    surround: Mask
+    curves: Array
+    reference: Array
+    frames: Frames
+    motion: Motion | None
+
+    @property
+    def voxel_mm(self) -> Array:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @cached_property
+    def picture(self) -> Array:
+        """The box, averaged over time with weights that follow the counts.
+
+        These weights measure each voxel's share of the mean curve, which the local test projects off. With
+        any others, the picture's noise would leak into the test.
+        """
+        share = self.frames.duration_min * self.frames.surviving * frames_after(self.frames, SKIPPED_MIN)
+        picture = np.full(self.mask.shape, np.nan, np.float32)
+        picture[self.surround] = share @ self.curves / share.sum()
+        return fill_missing(picture)
+
+    def curves_in(self, region: Mask) -> Array:
+        return self.curves[:, region[self.surround]]
+
+    def blur(self, volume: Array, fwhm_mm: float) -> Array:
+        return apply_filter(volume.astype(np.float32), gaussian_matrices(volume.shape, self.voxel_mm, fwhm_mm))
+
+    def smooth(self, maps: Array, fwhm_mm: float) -> Array:
+        """Smooth maps of the mask's voxels, one per row, among those voxels."""
+        return smooth_in_mask(maps, self.mask, self.voxel_mm, fwhm_mm)
+
+    def movement(self, region: Mask) -> Array:
+        """How a frame would change in `region` with each of the six small moves of the head."""
+        voxels = np.nonzero(region)
+        points = transform(self.affine, np.array(voxels))
+        gradient = world_gradient(self.blur(self.picture, _PATTERN_FWHM_MM), self.affine, voxels)
+        return pose_derivatives(gradient, points - points.mean(axis=1, keepdims=True))
+
+    def steady_mean(self, region: Mask) -> Array:
+        """A mean curve of `region` whose weights fade over its edge, across which movement carries counts."""
+        weights = self.blur(region, _SURROUND_FWHM_MM)[self.surround].astype(float)
+        return self.curves @ (weights / weights.sum())
+
+
+def extract_tissue(scan: Scan, reference: ArrayLike, mask: ArrayLike, stimulus_min: float, motion: bool) -> Tissue:
+    """Check the regions, estimate motion if asked to, and read the curves as if the head had rested."""
+    control, tested = scan.region(reference, "reference region"), scan.region(mask)
+    if np.count_nonzero(tested & control) > np.count_nonzero(tested) / 2:
+        raise MaskError(
+            "the mask lies in the reference region. Give a reference without specific binding, such as the "
+            "cerebellum; from a segmentation, pick only its labels."
+        )
+    if np.count_nonzero(tested) > MAX_MASK_VOXELS:
+        raise MaskError(f"the mask is over the limit of {MAX_MASK_VOXELS:,} voxels. Use a smaller one.")
+
+    control = control.copy()
+    control[control] = np.isfinite(scan.data[control]).all(axis=1)
+    if not control.any():
+        raise MaskError("every voxel of the reference region is NaN in some frame. Choose one inside the image.")
+    box = bounding_box(tested, int(np.ceil(1.5 * _SURROUND_FWHM_MM / scan.voxel_mm.min())))
+    with np.errstate(invalid="ignore"):
+        total = np.einsum("xyzt->xyz", scan.data[box])
+    usable = np.isfinite(total) & (total != 0) & ~control[box]
+    inside = tested[box] & usable
+    if not inside.any():
+        raise MaskError("every voxel of the mask is zero or NaN. Choose a mask inside the image.")
+    if lost := np.count_nonzero(tested[box] & ~usable & ~control[box]):
+        warnings.warn(f"{lost:,} voxels of the mask are zero or NaN, and are left out.", InputWarning, stacklevel=4)
+
+    found = estimate_motion(scan, rest=scan.frames.mid_min < stimulus_min) if motion else None
+    if motion and found is None:
+        message = "the image has too little unmasked structure to register, so motion is not corrected."
+        warnings.warn(message, InputWarning, stacklevel=4)
+    reach = apply_filter(inside.astype(np.float32), gaussian_matrices(inside.shape, scan.voxel_mm, _SURROUND_FWHM_MM))
+    surround, whole = usable & (inside | (reach > 0.01)), np.zeros(scan.shape, bool)
+    whole[box] = surround
+    curve = check_reference(realigned_curves(scan, found, control).mean(axis=1, dtype=float), scan.frames)
+    affine = scan.affine.copy()
+    affine[:3, 3:] = transform(scan.affine, np.array([[side.start] for side in box]))
+    curves = realigned_curves(scan, found, whole)
+    return Tissue(box, affine, inside, surround, curves, curve, scan.frames, found)
