@@ -13,6 +13,7 @@ _EXPORTS = {
     "core.frames": ["Frames"],
     "core.scan": ["Scan"],
     "image.hypr": ["hypr_lr"],
+    "image.motion": ["estimate_motion"],
     "io.blood": ["load_blood"],
     "io.curves": ["load_curves"],
     "io.masks": ["load_labels", "load_mask"],
@@ -29,6 +30,8 @@ _EXPORTS = {
     "kinetics.samples": ["Recording", "input_from_samples"],
     "kinetics.spectral": ["Spectral"],
     "kinetics.srtm": ["SRTM", "SRTM2"],
+    "release.detect": ["detect_release"],
+    "report.release": ["release_report"],
     "simulate.competition": ["CompetitionModel", "Pulse"],
     "simulate.scan": ["Movement", "simulate_scan"],
 }
