@@ -42,7 +42,8 @@ def write_study(folder: Path) -> None:
         output.json(name, seconds | {"Units": "Bq/mL", "TracerRadionuclide": "C11", "ImageDecayCorrected": True})
     columns = np.column_stack([60 * truth.TIME_MIN, truth.plasma(truth.TIME_MIN), truth.whole_blood(truth.TIME_MIN)])
     np.savetxt(folder / "blood.tsv", columns, delimiter="\t", header="time\tplasma\twhole_blood", comments="")
-    (folder / "blood.json").write_text(json.dumps({name: {"Units": "Bq/mL"} for name in ("plasma", "whole_blood")}))
+    units = {name: {"Units": "Bq/mL"} for name in ("plasma", "whole_blood")}
+    (folder / "blood.json").write_text(json.dumps(units | {"MetaboliteAvail": False}))
 
 
 def measure(folder: Path, data: str, models: str) -> str:
