@@ -108,7 +108,7 @@ class TimeVaryingModel(OperationalModel):
         which, (extra, spare) = self._challenge, self.degrees_of_freedom
         gammas = range(self._n_baseline, len(fit.coefficients))
         values["gamma"] = fit.coefficients[self._n_baseline :][which]
-        errors["gamma"] = np.sqrt([fit.inverse[j, j] * fit.rss / spare for j in gammas])[which]
+        errors["gamma"] = np.sqrt([fit.covariance[j, j] for j in gammas])[which]
         ratios = np.array([self._over_k2a(fit, j) for j in gammas])
         values["gamma_over_k2a"], errors["gamma_over_k2a"] = ratios[which, 0], ratios[which, 1]
         timing = np.array([table.take(i, axis=1) for table, i in zip(self._timings, index, strict=True)])

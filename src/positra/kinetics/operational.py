@@ -7,6 +7,7 @@ I[x] is the running integral, averaged over each frame. A fixed k2' = k2 / R1 me
 
 from collections.abc import Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +16,24 @@ from positra.core.errors import InputError
 from positra.core.frames import Frames
 from positra.core.typing import Array
 from positra.kinetics.batch import whole_vectors
+from positra.kinetics.equation_error import equation_covariance
 from positra.kinetics.fit import Flag, Solution
-from positra.kinetics.linear import LinearFit, least_squares
+from positra.kinetics.linear import least_squares
 from positra.kinetics.model import ReferenceModel
 from positra.kinetics.responses import FrameTables
 from positra.kinetics.search import ALL_POSITIVE, EITHER_SIGN, POSITIVE_GAMMA, ResponseSearch
 from positra.kinetics.weights import Weights
 
 _MAX_SWEEPS = 10
+
+
+class Regression(NamedTuple):
+    """A `LinearFit` of the equation, and the covariance of its coefficients."""
+
+    coefficients: Array
+    inverse: Array
+    rss: Array
+    covariance: Array
 
 
 class OperationalModel(ReferenceModel):
@@ -56,7 +67,7 @@ class OperationalModel(ReferenceModel):
         fitted = self._shared.T @ np.array([values["r1"], values["k2"]])[: len(self._shared)]
         return fitted + values["k2a"] * (self._minus_integral @ curves)
 
-    def _regress(self, curves: Array, searches: Sequence[ResponseSearch]) -> tuple[LinearFit, Array]:
+    def _regress(self, curves: Array, searches: Sequence[ResponseSearch]) -> tuple[Regression, Array]:
         """The best fit that the sign constraint allows, and its index into each library."""
         everything = np.ones(self._n_baseline, bool)
         fit, index = self._descend(curves, searches, everything, POSITIVE_GAMMA if self.nonnegative else EITHER_SIGN)
@@ -76,7 +87,7 @@ class OperationalModel(ReferenceModel):
 
     def _descend(
         self, curves: Array, searches: Sequence[ResponseSearch], keep: Array, constraint: int
-    ) -> tuple[LinearFit, Array]:
+    ) -> tuple[Regression, Array]:
         """Fit the kept baseline columns, choosing each response in turn given the others until none changes."""
         shared = self._shared * keep[:-1, None]
         own = (np.zeros if len(searches) > 1 else np.empty)((1 + len(searches), *curves.shape))
@@ -90,14 +101,19 @@ class OperationalModel(ReferenceModel):
                 search.column(curves, index[i], out=own[i + 1])
             if (index == before).all():
                 break
-        return least_squares(shared, own, curves, self._root_weights), index
+        fit, hidden = (
+            least_squares(shared, own, curves, self._root_weights),
+            self.n_parameters - len(keep) - len(self._searches),
+        )
+        return Regression(
+            *fit, equation_covariance(shared, own, fit, self.weights, self.frames.duration_min, hidden)
+        ), index
 
-    def _report(self, fit: LinearFit) -> Solution:
+    def _report(self, fit: Regression) -> Solution:
         """The baseline parameters with their standard errors, by the delta method for BPND."""
-        beta, inverse, rss = fit
-        noise, a = rss / (self.n_frames - self.n_parameters), self._n_baseline - 1
+        (beta, _, rss, covariance), a = fit, self._n_baseline - 1
         scale = 1.0 if self.k2_prime is None else self.k2_prime  # k2 is this times coefficient a - 1
-        spread = np.sqrt(noise * np.einsum("iiv->iv", inverse[: a + 1, : a + 1]))
+        spread = np.sqrt(np.einsum("iiv->iv", covariance[: a + 1, : a + 1]))
         values = {"r1": beta[0], "k2": scale * beta[a - 1], "k2a": beta[a]}
         errors = {"r1": spread[0], "k2": scale * spread[a - 1], "k2a": spread[a]}
         ratio, error = self._over_k2a(fit, a - 1)
@@ -110,13 +126,12 @@ class OperationalModel(ReferenceModel):
         flags[~np.isfinite(ratio)] = Flag.NOT_IDENTIFIABLE
         return Solution(values, errors, flags)
 
-    def _over_k2a(self, fit: LinearFit, j: int) -> tuple[Array, Array]:
+    def _over_k2a(self, fit: Regression, j: int) -> tuple[Array, Array]:
         """Coefficient j divided by k2a, and the standard error of that."""
-        beta, inverse, rss = fit
-        a = self._n_baseline - 1
+        (beta, _, _, covariance), a = fit, self._n_baseline - 1
         ratio = beta[j] / beta[a]
-        variance = inverse[j, j] + ratio * (ratio * inverse[a, a] - 2 * inverse[j, a])
-        return ratio, np.sqrt(variance * rss / (self.n_frames - self.n_parameters)) / np.abs(beta[a])
+        variance = covariance[j, j] + ratio * (ratio * covariance[a, a] - 2 * covariance[j, a])
+        return ratio, np.sqrt(variance) / np.abs(beta[a])
 
     def _settings(self) -> str:
         fixed = "" if self.k2_prime is None else f" k2' was fixed at {self.k2_prime:.4g}/min."

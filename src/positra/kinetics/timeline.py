@@ -52,9 +52,9 @@ class Timeline:
         size, n = len(self.time_min), len(self.frames)
         slope = np.diff(np.eye(size), axis=0) / step[:, None]
         bend = np.diff(slope, axis=0) / np.sqrt((step[1:] + step[:-1]) / 2)[:, None]
-        # Tension across a gap keeps the noise in the slopes at its ends from swinging the curve.
-        tension = slope[self._frame < 0] * (1e2 * np.sqrt(step[self._frame < 0]))[:, None]
-        roughness = bend.T @ bend + tension.T @ tension
+        # A gap is bridged nearly straight, so that noise in the slopes at its ends cannot swing the curve.
+        bend[(self._frame[1:] < 0) & (self._frame[:-1] < 0)] *= 10
+        roughness = bend.T @ bend
         known = np.vstack([self.average, np.eye(1, size)])
         system = np.block([[roughness / np.median(roughness.diagonal()), known.T], [known, np.zeros((n + 1,) * 2)]])
         return np.linalg.solve(system, np.eye(len(system), n, k=-size))[:size]
