@@ -136,11 +136,11 @@ def main() -> None:
     cases: list[tuple[Any, ...]] = [
         (positra.SRTM, tissue, "bp_nd", binding, lambda: niftypad(None), few),
         (positra.SRTM2, fixed, "bp_nd", binding, lambda: niftypad(K2_PRIME), few),
-        (positra.MRTM2, fixed | {"integral_noise": True}, "bp_nd", binding, petpal_mrtm2, slab),
+        (positra.MRTM2, fixed, "bp_nd", binding, petpal_mrtm2, slab),
         (positra.LoganRef, fixed | late, "bp_nd", binding, petpal_logan, slab),
         (positra.Patlak, arterial | late, "ki", trapped, nifti_dynamic, (100, 100, 100)),
         (positra.TwoTCM, arterial, "vt", two, petpal_2tcm, (20, 10, 1)),
-        (positra.MRTM, tissue | {"integral_noise": True}, "bp_nd", binding, None, slab),
+        (positra.MRTM, tissue, "bp_nd", binding, None, slab),
         (positra.MRTM0, tissue | late, "bp_nd", binding, None, slab),
         (positra.FRTM, tissue, "bp_nd", phantom("reference", 1), None, slab),
         (positra.MA1, arterial | late | {"vb": 0.05}, "vt", two, None, slab),

@@ -36,7 +36,6 @@ def case(label, frames=FRAMES):
         binding = np.array([0.4, 1.5, 3.5])
         expected = {"bp_nd": binding} | ({} if label in ("LoganRef", "MRTM0") else {"r1": r1, "k2": EFFLUX * r1})
         fixed = {"k2_prime": EFFLUX} if label in ("SRTM2", "MRTM2", "LoganRef") else {}
-        fixed |= {"integral_noise": True} if label in ("MRTM1", "MRTM2") else {}
         options = tissue | fixed | (late if label in ("LoganRef", "MRTM0") else {})
         return truth.solve(frames, k1, EFFLUX * r1 / (1 + binding)), expected, options
     rates = {"k1": k1, "k2": 0.06 / SPREAD, "vb": 0.05}

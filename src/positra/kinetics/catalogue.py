@@ -157,8 +157,6 @@ class Plan:
         options: dict[str, Any] = {"weights": self.weights}
         for name in takes & {"reference", "blood", "vb", "t_star_min", "glucose_mmol_l", "lumped_constant"}:
             options |= {} if getattr(self, name) is None else {name: getattr(self, name)}
-        if "integral_noise" in takes:
-            options["integral_noise"] = True
         if "k2_prime" in takes:
             options["k2_prime"] = self._k2_prime
         if "blood" in takes:

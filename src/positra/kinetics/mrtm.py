@@ -1,14 +1,10 @@
 """The multilinear reference tissue models."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from positra.core.frames import Frames
-from positra.core.typing import Array
-from positra.kinetics.fit import Solution
-from positra.kinetics.integral_noise import TYPICAL_RATE, IntegralNoise
 from positra.kinetics.operational import OperationalModel
-from positra.kinetics.steady import judge, start_at
+from positra.kinetics.steady import start_at
 from positra.kinetics.weights import Weights
 
 
@@ -30,8 +26,6 @@ class MRTM(OperationalModel):
         Solve by non-negative least squares.
     t_star_min : float, optional
         Fit only the frames whose middle is at or after this time, as a tracer with two tissue compartments needs.
-    integral_noise : bool
-        Widen BPND's standard error for the noise in I[C], and flag poorly determined fits. `fit_models` does.
     """
 
     name = "MRTM"
@@ -45,23 +39,11 @@ class MRTM(OperationalModel):
         weights: Weights = "counts",
         nonnegative: bool = False,
         t_star_min: float | None = None,
-        integral_noise: bool = False,
     ) -> None:
         super().__init__(frames, reference=reference, k2_prime=k2_prime, weights=weights, nonnegative=nonnegative)
-        self.t_star_min, precision, self._noise = t_star_min, self.weights, None
+        self.t_star_min = t_star_min
         if t_star_min is not None:
             start_at(self, t_star_min)
-        if integral_noise:
-            typical = self._timeline.convolve(self.reference, TYPICAL_RATE)
-            columns = np.array([self._shared[-1], typical, *self._shared[:-1]])
-            self._noise = IntegralNoise(frames, columns, precision, self._root_weights)
-
-    def solve_curves(self, curves: Array) -> Solution:
-        values, errors, flags = super().solve_curves(curves)
-        if self._noise is not None:
-            errors["bp_nd"] *= self._noise.widening(-1 / values["k2a"])
-            flags |= judge(values["bp_nd"] + 1, errors["bp_nd"])
-        return Solution(values, errors, flags)
 
     def methods(self) -> str:
         late = "" if self.t_star_min is None else f" from t* = {self.t_star_min:.4g} min"
@@ -85,7 +67,6 @@ class MRTM2(MRTM):
         weights: Weights = "counts",
         nonnegative: bool = False,
         t_star_min: float | None = None,
-        integral_noise: bool = False,
     ) -> None:
         super().__init__(
             frames,
@@ -93,6 +74,5 @@ class MRTM2(MRTM):
             k2_prime=k2_prime,
             weights=weights,
             nonnegative=nonnegative,
-            integral_noise=integral_noise,
             t_star_min=t_star_min,
         )
