@@ -1,5 +1,7 @@
 """The ``positra`` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -22,6 +24,9 @@ for command in (demo.demo, detect.detect, simulate.simulate, tacs.tacs, fit.fit,
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Bad input gives one message and the exit status 2."""
+    if arguments is None:  # most objects here are imported code, which the collector would walk again and again
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

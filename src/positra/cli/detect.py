@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -64,15 +66,18 @@ def detect(
     """
     from positra.io.bids import scan_label
     from positra.io.output import Output
-    from positra.io.release import write_release
     from positra.io.stimulus import load_stimulus
-    from positra.release.detect import detect_release
-    from positra.report.release_text import answer
 
     if stimulus and (events or trial_type):
         raise InputError("both --stimulus and an events file say when the stimulus came. Give one of them.")
     with running(workers) as notes:
         data, regions, inputs = _read(source, reference, mask, labels, radionuclide)
+
+        from positra.io.release import write_release
+        from positra.release.detect import detect_release
+        from positra.report.release import release_report
+        from positra.report.release_text import answer
+
         output, label = Output(out, inputs), scan_label(source)
         times = list(stimulus) or load_stimulus(source, data.frames, events=events, trial_type=trial_type)
         settings: dict[str, Any] = {"stimulus_min": times, "method": method, "alpha": alpha}
@@ -80,9 +85,6 @@ def detect(
         with blame(source):
             result = detect_release(data, **regions, **settings, rng=seed)
         write_release(output, result, data, label=label, settings=settings | {"seed": seed}, notes=notes)
-
-        from positra.report.release import release_report
-
         output.text("report.html", release_report(result, data, label=label * (label != "scan"), notes=notes))
     print(answer(result), *getattr(result, "limits", []), f"Report: {out / 'report.html'}", sep="\n")
     return result
@@ -103,6 +105,9 @@ def _read(
     if mask is None:
         raise InputError(f"{source}: no mask says where to look for release. Give --mask, such as the striatum.")
     regions = {"reference": MaskArgument.parse(reference, labels), "mask": MaskArgument.parse(mask, labels)}
-    scan = load_pet(source, radionuclide=radionuclide)
+    with ThreadPoolExecutor(1) as pool:  # unzipping and importing take about equally long, so they overlap
+        loading = pool.submit(load_pet, source, radionuclide=radionuclide)
+        import_module("positra.report.release")
+        scan = loading.result()
     inputs = [source, *(region.path for region in regions.values())]
     return scan, {name: region.load(scan) for name, region in regions.items()}, inputs

@@ -48,7 +48,7 @@ def run_chunks(work: Callable[[slice], Result], total: int, *, size: int, step: 
     chunks = [slice(first, min(first + size, total)) for first in range(0, total, size)]
     workers = min(workers or _cores(), len(chunks))
     results = []
-    with _blas().limit(limits=1), ThreadPoolExecutor(max(workers, 1)) as pool:
+    with serial_blas(), ThreadPoolExecutor(max(workers, 1)) as pool:
         for chunk, result in zip(chunks, (pool.map if workers > 1 else map)(work, chunks), strict=True):
             results.append(result)
             if progress:
@@ -60,7 +60,13 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread, where chunks fill the cores or matrices are too small to gain from more."""
+    with _blas().limit(limits=1):
+        yield
+
+
 @cache
 def _blas() -> ThreadpoolController:
-    """BLAS runs single-threaded inside chunks, which already fill the cores."""
     return ThreadpoolController()

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from positra.core.chunks import serial_blas
 from positra.core.errors import FrameTimingError
 from positra.core.frames import Frames
 from positra.core.typing import Array
@@ -39,6 +40,7 @@ class Timeline:
         self.average /= self.average.sum(axis=1, keepdims=True)
 
     @cached_property
+    @serial_blas()
     def upsample(self) -> Array:
         """From frame means to values on the grid, shape (n_times, n_frames)."""
         if self.frames.start_min[0] > _LATEST_START_MIN:

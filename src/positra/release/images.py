@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from positra.core.chunks import serial_blas
 from positra.core.scan import Scan
 from positra.core.typing import Array
 from positra.image.rigid import transform
@@ -18,6 +19,7 @@ from positra.release.tissue import Tissue
 _MOST_DESCRIBED = 100
 
 
+@serial_blas()
 def detect_in_image(
     scan: Scan,
     tissue: Tissue,

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from positra.core.chunks import run_chunks
+from positra.core.chunks import run_chunks, serial_blas
 from positra.core.curves import Curves
 from positra.core.errors import FitWarning
 from positra.core.typing import Array
@@ -18,6 +18,7 @@ from positra.stats.multiple import holm
 NOTABLE = 6
 
 
+@serial_blas()
 def detect_in_curves(
     curves: Curves, design: Design, *, method: str, alpha: float, rng: np.random.Generator
 ) -> CurveRelease:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from positra.core.chunks import serial_blas
 from positra.core.errors import InputWarning, MaskError
 from positra.core.frames import Frames
 from positra.core.scan import Scan
@@ -83,6 +84,7 @@ class Tissue:
         return self.curves @ (weights / weights.sum())
 
 
+@serial_blas()
 def extract_tissue(scan: Scan, reference: ArrayLike, mask: ArrayLike, stimulus_min: float, motion: bool) -> Tissue:
     """Check the regions, estimate motion if asked to, and read the curves as if the head had rested."""
     control, tested = scan.region(reference, "reference region"), scan.region(mask)
