@@ -25,7 +25,7 @@ class ResponseSearch:
         self._exact = np.stack([tables.whole, tables.part], axis=-1)
         self._exact = np.concatenate([self._exact, np.zeros_like(self._exact[:1])])
         # Below float32 precision a response's tail changes nothing, and its products would be slow denormals.
-        active = tables.whole > 1e-8 * tables.whole.max(axis=1, keepdims=True)
+        active = tables.whole > 1e-6 * tables.whole.max(axis=1, keepdims=True)
         self._span = np.column_stack([active.argmax(axis=1), active.shape[1] - active[:, ::-1].argmax(axis=1)])
         self._rounded = (self._exact[:-1] * active[..., None]).astype(np.float32)
 

@@ -41,11 +41,11 @@ def detect_in_image(
     else:
         statistic, labels, found = _calibrated(design, tissue, alpha, rotations, rng, outcome)
 
-    curves, points = tissue.curves_in(tissue.mask), transform(tissue.affine, np.array(np.nonzero(tissue.mask)))
-    regions = []
+    points, regions = transform(tissue.affine, np.array(np.nonzero(tissue.mask))), []
     for number, (kind, p) in enumerate(found, start=1):
-        members = np.flatnonzero(labels == number)
-        peak, curve = members[np.nan_to_num(statistic[members]).argmax()], curves[:, members].mean(axis=1, dtype=float)
+        members, region = np.flatnonzero(labels == number), np.zeros(tissue.mask.shape, bool)
+        region[tissue.mask] = labels == number
+        peak = members[np.nan_to_num(statistic[members]).argmax()]
         regions.append(
             Cluster(
                 kind=kind,
@@ -54,7 +54,7 @@ def detect_in_image(
                 volume_ml=len(members) * scan.voxel_ml,
                 position_mm=points[:, peak] if kind == "local" else points[:, members].mean(axis=1),
                 peak_statistic=float(statistic[peak]) if kind == "local" else np.nan,
-                response=describe_response(design, curve, rng) if number <= _MOST_DESCRIBED else None,
+                response=describe_response(design, tissue.mean(region), rng) if number <= _MOST_DESCRIBED else None,
             )
         )
 
@@ -74,7 +74,7 @@ def detect_in_image(
         regions=regions,
         tested=as_image(np.ones(len(labels)), False, bool),
         statistic=as_image(statistic, np.nan, np.float32),
-        mean_response=None if regions else describe_response(design, curves.mean(axis=1, dtype=float), rng),
+        mean_response=None if regions else describe_response(design, tissue.mean(tissue.mask), rng),
         motion=tissue.motion,
         cluster_voxels=cluster_voxels,
         **outcome,

@@ -39,23 +39,27 @@ class LocalTest:
 
 def assess_voxels(design: Design, tissue: Tissue, *, rotations: int, rng: np.random.Generator) -> LocalTest | None:
     """Find clusters that respond more than the rest of the mask. None if there is too little to rotate."""
-    used, curves = frames_after(design.frames, SKIPPED_MIN), tissue.curves_in(tissue.mask)
-    mean = curves.mean(axis=1, dtype=float)
-    if curves.shape[1] < FEWEST_VOXELS or used.sum() < _FEWEST_DIRECTIONS + 4 or mean[used].sum() <= 0:
+    used = frames_after(design.frames, SKIPPED_MIN)
+    mean = tissue.mean(tissue.mask)
+    if tissue.mask.sum() < FEWEST_VOXELS or used.sum() < _FEWEST_DIRECTIONS + 4 or mean[used].sum() <= 0:
         return None
-    cleaned = _without_patterns(curves[used] / np.float32(mean.max()), tissue)
-    # Release shows best where there is most tracer to displace.
-    brightness = np.maximum(tissue.picture[tissue.mask] / tissue.picture[tissue.mask].mean(), 0.1)
-    smoothed = tissue.smooth(cleaned * brightness**2, FWHM_MM)
+    maps = tissue.curves_in(tissue.mask)[used.argmax() :]
+    maps /= np.float32(mean.max())
+    _remove_patterns(maps, tissue)
 
-    baseline = design.baseline(mean, used)
+    baseline, moments = design.baseline(mean, used), _moments(maps)
     directions = np.array([mean, *design.kinetic_directions(baseline)])[: used.sum() - _FEWEST_DIRECTIONS, used]
-    if np.abs(complement(directions) @ cleaned).max() < 1e-5:
+    spare = complement(directions)
+    if np.trace(spare @ moments @ spare.T) < 1e-11 * maps.size:
         return None
-    root_weights = _root_weights(cleaned, directions, np.sqrt(baseline.weights[used]))
-    smoothed *= (root_weights / root_weights.max()).astype(np.float32)[:, None]
+    root_weights = _root_weights(moments, directions, np.sqrt(baseline.weights[used]))
+    # Release shows best where there is most tracer to displace.
+    maps *= np.maximum(tissue.picture[tissue.mask] / tissue.picture[tissue.mask].mean(), 0.1) ** 2
+    maps = tissue.smooth(maps, FWHM_MM)
+    maps *= (root_weights / root_weights.max()).astype(np.float32)[:, None]
     templates = design.templates(baseline)[:, used]
-    residuals, templates = _coordinates(smoothed, directions * root_weights, templates * root_weights)
+    residuals, templates = _coordinates(maps, directions * root_weights, templates * root_weights)
+    del maps
     residuals /= _noise(residuals, tissue)
 
     def z_maps(turned: Array) -> Array:
@@ -87,22 +91,27 @@ def outline(test: LocalTest, n_clusters: int, tissue: Tissue) -> Array:
     return labels
 
 
-def _without_patterns(curves: Array, tissue: Tissue) -> Array:
+def _remove_patterns(curves: Array, tissue: Tissue) -> None:
     """Remove from each frame what its level, its contrast, spill over the mask's edge and movement explain."""
     mask = tissue.mask
     patterns = np.vstack(
         [np.ones(mask.sum()), tissue.picture[mask], tissue.blur(mask, _EDGE_FWHM_MM)[mask], tissue.movement(mask)]
     )
     patterns /= np.maximum(np.linalg.norm(patterns, axis=1, keepdims=True), 1e-300)
-    _, sizes, basis = np.linalg.svd(patterns, full_matrices=False)
-    basis = basis[sizes > 1e-5].astype(np.float32)
-    return curves - (curves @ basis.T) @ basis
+    sizes, axes = np.linalg.eigh(patterns @ patterns.T)
+    basis = ((axes[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])).T @ patterns).astype(np.float32)
+    for frame, amounts in zip(curves, curves @ basis.T, strict=True):
+        frame -= amounts @ basis
 
 
-def _root_weights(curves: Array, directions: Array, root_weights: Array) -> Array:
+def _moments(maps: Array) -> Array:
+    """Every product of two rows, in double precision without a double-precision copy."""
+    parts = (part.astype(float) for part in np.array_split(maps, 1 + maps.shape[1] // 32768, axis=1))
+    return np.sum([part @ part.T for part in parts], axis=0)
+
+
+def _root_weights(moments: Array, directions: Array, root_weights: Array) -> Array:
     """One over each frame's noise SD, from what the voxels leave off all kinetic directions."""
-    curves = curves.astype(float)
-    moments = curves @ curves.T
     for _ in range(8):
         spare = complement(directions * root_weights)
         residual = spare.T @ spare
@@ -121,7 +130,7 @@ def _coordinates(maps: Array, directions: Array, templates: Array) -> tuple[Arra
     adds such variation too, but not in the part of a direction that is unlike every template.
     """
     axes = np.linalg.qr(directions.T, mode="complete")[0].T[1:]
-    n, moments = len(directions) - 2, axes @ (maps.astype(float) @ maps.T.astype(float)) @ axes.T
+    n, moments = len(directions) - 2, axes @ _moments(maps) @ axes.T
     moments /= np.median(moments.diagonal()[n + 1 :])
     expected, axes, moments = 1 + _SPILL * max(moments[0, 0] - 10, 0), axes[1:], moments[1:, 1:]
     energy, kinetic = np.linalg.eigh(moments[:n, :n])
@@ -140,7 +149,7 @@ def _noise(residuals: Array, tissue: Tissue) -> Array:
     """Each voxel's noise SD, steadied by its neighbours. It is the same for every rotation."""
     inside = [tissue.blur(tissue.mask, fwhm)[tissue.mask] for fwhm in (FWHM_MM / 2**0.5, FWHM_MM)]
     edge = inside[0] / inside[1] ** 2  # fewer voxels are averaged near the mask's edge
-    variance = np.mean(residuals**2, axis=0) / edge
+    variance = np.einsum("iv,iv->v", residuals, residuals) / (len(residuals) * edge)
     return np.sqrt(edge * tissue.smooth(variance[None], _VARIANCE_FWHM_MM)[0] + np.float32(1e-6) * variance.mean())
 
 

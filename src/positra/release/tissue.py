@@ -58,11 +58,17 @@ class Tissue:
         """
         share = self.frames.duration_min * self.frames.surviving * frames_after(self.frames, SKIPPED_MIN)
         picture = np.full(self.mask.shape, np.nan, np.float32)
-        picture[self.surround] = share @ self.curves / share.sum()
+        picture[self.surround] = (share / share.sum()).astype(np.float32) @ self.curves
         return fill_missing(picture)
 
     def curves_in(self, region: Mask) -> Array:
-        return self.curves[:, region[self.surround]]
+        """A copy of the region's curves, frames by voxels."""
+        return self.curves.compress(region[self.surround], axis=1)
+
+    def mean(self, weights: Array) -> Array:
+        """The mean curve under weights, or in a region, given as an image of the box."""
+        weights = weights[self.surround].astype(float)
+        return np.array([frame @ weights for frame in self.curves]) / weights.sum()
 
     def blur(self, volume: Array, fwhm_mm: float) -> Array:
         return apply_filter(volume.astype(np.float32), gaussian_matrices(volume.shape, self.voxel_mm, fwhm_mm))
@@ -80,8 +86,7 @@ class Tissue:
 
     def steady_mean(self, region: Mask) -> Array:
         """A mean curve of `region` whose weights fade over its edge, across which movement carries counts."""
-        weights = self.blur(region, _SURROUND_FWHM_MM)[self.surround].astype(float)
-        return self.curves @ (weights / weights.sum())
+        return self.mean(self.blur(region, _SURROUND_FWHM_MM))
 
 
 @serial_blas()
