@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from harness import STIMULUS_MIN, detect, in_parallel, options, row, simulate, wanted
+from scipy.ndimage import binary_dilation
 
 from positra import Movement
 from positra.simulate.scan import BOLUS, BOLUS_INFUSION
@@ -16,6 +17,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "a third of the noise": {"noise": 0.13 / 3},
     "1 mm of movement from the stimulus on": {},
     "3 mm voxels, 6 mm resolution, noise correlated over 5 mm": {"voxel_mm": 3, "resolution_mm": 6, "noise_fwhm_mm": 5},
+    "a mask 2 mm too wide": {},
 }
 
 
@@ -26,7 +28,9 @@ def one_scan(job: tuple[str, list[int]]) -> list[bool]:
         direction = np.random.default_rng(seed).standard_normal(3)
         settings["movements"] = [Movement(time_min=STIMULUS_MIN, shift_mm=direction / np.linalg.norm(direction))]
     simulation = simulate(seed, **settings)
-    ours, theirs = detect(simulation), detect(simulation, method="published", correct_motion=False)
+    mask = binary_dilation(simulation.striatum) if "too wide" in kind else simulation.striatum
+    ours = detect(simulation, mask=mask)
+    theirs = detect(simulation, mask=mask, method="published", correct_motion=False)
     return [ours.detected, ours.p_local <= 0.05, ours.p_widespread <= 0.05, bool(ours.limits), theirs.detected]
 
 

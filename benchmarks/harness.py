@@ -36,7 +36,7 @@ def simulate(seed: Sequence[int], voxel_mm: float = 2.0, **settings: Any) -> Any
 
 def detect(simulation: Any, **settings: Any) -> Any:
     regions = {"reference": simulation.cerebellum, "mask": simulation.striatum}
-    return positra.detect_release(simulation.scan, stimulus_min=STIMULUS_MIN, **regions, **settings)
+    return positra.detect_release(simulation.scan, stimulus_min=STIMULUS_MIN, **regions | settings)
 
 
 def in_parallel(work: Callable[[Any], Any], jobs: Iterable[Any], processes: int | None) -> list[Any]:

@@ -91,3 +91,12 @@ def test_a_tiny_mask_gets_the_mean_curve_test_alone():
 def test_a_reference_that_holds_the_mask_is_refused():
     with pytest.raises(MaskError, match="lies in the reference"):
         detect(small_scan(), reference=small_scan().labels)
+
+
+def test_a_whole_brain_mask_is_narrowed_to_the_tissue_that_binds():
+    truth = small_scan(rise=1.5)
+    with pytest.warns(InputWarning, match="unlike tissues"):
+        result = detect(truth, mask=np.ones(SMALL, bool))
+    assert result.tested[truth.striatum].mean() > 0.95
+    assert result.tested.sum() < 1.4 * truth.striatum.sum()
+    assert result.significant[truth.releasing].mean() > 0.6

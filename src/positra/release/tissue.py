@@ -21,6 +21,7 @@ from positra.release.baseline import SKIPPED_MIN, frames_after
 MAX_MASK_VOXELS = 2_500_000
 _SURROUND_FWHM_MM = 6.0
 _PATTERN_FWHM_MM = 3.0
+_BRIGHTEST_ML, _DIM = 2.0, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,20 +106,24 @@ def extract_tissue(scan: Scan, reference: ArrayLike, mask: ArrayLike, stimulus_m
     control[control] = np.isfinite(scan.data[control]).all(axis=1)
     if not control.any():
         raise MaskError("every voxel of the reference region is NaN in some frame. Choose one inside the image.")
-    box = bounding_box(tested, int(np.ceil(1.5 * _SURROUND_FWHM_MM / scan.voxel_mm.min())))
+    margin = int(np.ceil(1.5 * _SURROUND_FWHM_MM / scan.voxel_mm.min()))
+    box, uptake = bounding_box(tested, margin), np.zeros(scan.shape, np.float32)
     with np.errstate(invalid="ignore"):
-        total = np.einsum("xyzt->xyz", scan.data[box])
-    usable = np.isfinite(total) & (total != 0) & ~control[box]
-    inside = tested[box] & usable
-    if not inside.any():
+        uptake[box] = np.einsum("xyzt,t->xyz", scan.data[box], scan.frames.duration_min.astype(np.float32))
+    usable, tested = np.isfinite(uptake) & (uptake != 0) & ~control, tested & ~control
+    if not (tested & usable).any():
         raise MaskError("every voxel of the mask is zero or NaN. Choose a mask inside the image.")
-    if lost := np.count_nonzero(tested[box] & ~usable & ~control[box]):
-        warnings.warn(f"{lost:,} voxels of the mask are zero or NaN, and are left out.", InputWarning, stacklevel=4)
+    if lost := np.count_nonzero(tested & ~usable):
+        warnings.warn(f"{lost:,} voxels of the mask are zero or NaN, and are left out.", InputWarning, stacklevel=5)
+    tested &= usable
+    tested[box] = _like_tissue(uptake[box], tested[box], scan)
+    box = bounding_box(tested, margin)
+    inside, usable = tested[box], usable[box]
 
     found = estimate_motion(scan, rest=scan.frames.mid_min < stimulus_min) if motion else None
     if motion and found is None:
         message = "the image has too little unmasked structure to register, so motion is not corrected."
-        warnings.warn(message, InputWarning, stacklevel=4)
+        warnings.warn(message, InputWarning, stacklevel=5)
     reach = apply_filter(inside.astype(np.float32), gaussian_matrices(inside.shape, scan.voxel_mm, _SURROUND_FWHM_MM))
     surround, whole = usable & (inside | (reach > 0.01)), np.zeros(scan.shape, bool)
     whole[box] = surround
@@ -127,3 +132,23 @@ def extract_tissue(scan: Scan, reference: ArrayLike, mask: ArrayLike, stimulus_m
     affine[:3, 3:] = transform(scan.affine, np.array([[side.start] for side in box]))
     curves = realigned_curves(scan, found, whole)
     return Tissue(box, affine, inside, surround, curves, curve, scan.frames, found)
+
+
+def _like_tissue(uptake: Array, mask: Mask, scan: Scan) -> Mask:
+    """The mask without tissue of much lower uptake, if it holds much of that.
+
+    Such tissue has other kinetics and another course of noise, which the rotations take to be the same everywhere.
+    """
+    level = smooth_in_mask(uptake[mask][None], mask, scan.voxel_mm, _PATTERN_FWHM_MM)[0]
+    top = np.sort(level)[-min(max(round(_BRIGHTEST_ML / scan.voxel_ml), 1), (len(level) + 1) // 2)]
+    if top <= 0 or np.mean(level < _DIM * top) < 0.1:
+        return mask
+    alike = mask.copy()
+    alike[mask] = level >= top / 2  # where a blurred structure has its edge
+    warnings.warn(
+        f"the mask holds unlike tissues, so only the {alike.sum() * scan.voxel_ml:.0f} mL with over half of "
+        f"its highest uptake are tested, of {mask.sum() * scan.voxel_ml:.0f} mL. Test the rest with a mask of its own.",
+        InputWarning,
+        stacklevel=6,
+    )
+    return alike
