@@ -34,6 +34,5 @@ def tacs(pet: Path, /, *, labels: Path, out: Out, radionuclide: Radionuclide = N
         sidecar |= {"InjectionStart": 0, "ImageDecayCorrected": True, "ImageDecayCorrectionTime": 0}
         output.describe_dataset("Regional curves")
         output.table(f"{name}.tsv", curves.to_frame())
-        output.json(f"{name}.json", sidecar)
-        output.summary("tacs", {"regions": curves.names, "frames": len(scan.frames)}, {}, notes)
+        output.json(f"{name}.json", sidecar | {"Notes": notes})
     print(f"Wrote {len(curves)} curves of {len(scan.frames)} frames to {out / name}.tsv")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _SPACING_MM, _FWHM_MM = 4.0, 7.0
 _POINTS = 6000
-_POINTS_PER_RESEL = 12  # neighbouring points share their noise
+_POINTS_PER_RESEL = 25  # neighbouring points share their noise
 _BOLUS_PASSED_MIN = 2.0
 _RESTING_MM = 0.03
 _MM_PER_UNIT = np.array([1, 1, 1, 50, 50, 50.0])  # a turn moves the cortex, about 50 mm from the centre

@@ -31,7 +31,10 @@ def scan_label(path: Path) -> str:
 
 
 def inherited(path: Path, suffix: str, extension: str) -> list[Path]:
-    """The files with this suffix that apply to `path`, from the dataset's root down."""
+    """The files with this suffix that apply to `path`, from the dataset's root down.
+
+    Among several in one folder, that with the very name of `path` wins.
+    """
     entities, folders = parse_name(path)[0], _folders(path.absolute())
     found = []
     for folder in reversed(folders):
@@ -40,6 +43,7 @@ def inherited(path: Path, suffix: str, extension: str) -> list[Path]:
             for candidate in sorted(folder.glob(f"*{extension}"))
             if parse_name(candidate)[1] == suffix and parse_name(candidate)[0].items() <= entities.items()
         ]
+        matches = [match for match in matches if stem(match) == stem(path)] or matches
         if len(matches) > 1:
             raise InputError(
                 f"{path}: both {matches[0].name} and {matches[1].name} in {folder} apply to it, and BIDS allows "

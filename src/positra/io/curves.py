@@ -1,12 +1,13 @@
 """Tables of regional curves."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from positra.core.curves import Curves, plain_name
-from positra.core.errors import FrameTimingError, InputError, UnitError, blame
+from positra.core.errors import FrameTimingError, InputError, InputWarning, UnitError, blame
 from positra.core.frames import Frames
 from positra.core.typing import Array
 from positra.core.units import standard_unit
@@ -50,9 +51,15 @@ def load_curves(path: FilePath, *, radionuclide: str | None = None) -> Curves:
         for i, name in enumerate(table.header)
         if i not in table.found.values() and plain_name(name) not in _NOT_REGIONS
     ]
+    if words := [i for i in regions if table.is_text(i)]:
+        listed = ", ".join(str(i + 1) for i in words)
+        warnings.warn(f"{path}: columns of text are left out ({listed}).", InputWarning, stacklevel=2)
+        regions = [i for i in regions if i not in words]
     if not 0 < len(regions) <= MAX_CURVES:
         raise InputError(f"{path}: there are {len(regions):,} regions. Give 1 to {MAX_CURVES:,} beside the times.")
     numbers = table.numbers([*table.found.values(), *regions])
+    for row in np.flatnonzero(np.isnan(numbers[:2]).any(axis=0)):
+        raise FrameTimingError(f"{path}, line {table.lines[row]}: a frame time is missing. Give it, or remove the row.")
     numbers = numbers[:, np.argsort(numbers[0], kind="stable")]
     stated, sidecar = _read_header(table, numbers), curves_sidecar(path)
     timing = Timing(sidecar or Sidecar(path, {}))

@@ -31,7 +31,7 @@ def load_mask(path: FilePath, scan: Scan, *, labels: Sequence[int | str] | None 
     path = Path(path)
     values, affine = read_volume(path)
     if labels is None:
-        region = values > 0.5 if np.nanmax(values, initial=0) <= 1.001 else _whole_numbers(values, path) > 0
+        region = values > 0.5 if np.nanmax(values, initial=0) <= 1.001 else _every_label(values, path)
     else:
         values, region = _whole_numbers(values, path), np.zeros(values.shape, bool)
         for label in [labels] if isinstance(labels, str | int) else labels:
@@ -53,6 +53,16 @@ def load_labels(path: FilePath, scan: Scan) -> tuple[Array, dict[int, str]]:
         message = f"{path}: {len(lost)} labels, such as {lost[0]}, cover no voxel of the scan and are left out."
         warnings.warn(message, InputWarning, stacklevel=2)
     return resampled, _names(path)
+
+
+def _every_label(values: Array, path: Path) -> Mask:
+    labels = _whole_numbers(values, path)
+    if labels.max() <= 255 and len(np.unique(labels)) > max(32, 0.7 * labels.max()):
+        raise MaskError(
+            f"{path}: it holds nearly every value from 0 to {labels.max()}, so it could be probabilities or a "
+            "segmentation. Scale probabilities to between 0 and 1, or pick labels."
+        )
+    return labels > 0
 
 
 def _whole_numbers(values: Array, path: Path) -> Array:

@@ -17,6 +17,7 @@ FORMULA_START = re.compile(r"^(?=[=+\-@\t\r])")
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "none", "-", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#*$)")  # but not a spreadsheet's error value
 _HEADER_WITHIN = 50
 
 
@@ -44,6 +45,11 @@ class Table:
 
     def texts(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
+
+    def is_text(self, column: int) -> bool:
+        """Whether a column holds words and no number."""
+        cells = [cell for cell in self.texts(column) if cell.casefold() not in _MISSING]
+        return bool(cells) and not any(re.match(r"[+\-.,]*\d", cell) for cell in cells)
 
     def numbers(self, columns: Sequence[int]) -> Array:
         """These columns as floats, columns by rows, with NaN for missing cells.
@@ -118,7 +124,7 @@ def _body(
     offset: int,
     required: Mapping[str, Sequence[str]],
 ) -> Table:
-    rows = [(offset + line, row) for line, row in rows if any(row) and row != header and row[0][:1] != "#"]
+    rows = [(offset + line, row) for line, row in rows if any(row) and row != header and not _COMMENT.match(row[0])]
     if not rows:
         raise InputError(f"{path}: there are no rows under the header. Check that the file is complete.")
     named = [i for i, title in enumerate(header) if title]

@@ -123,13 +123,13 @@ class OperationalModel(ReferenceModel):
         values["aicc"], values["bic"] = self._criteria(rss, self.n_parameters)
         flags = np.where((beta[: a + 1] < 0).any(axis=0), Flag.NEGATIVE_RATE, 0)
         flags[(beta[:a] == 0).any(axis=0)] = Flag.AT_BOUND if self.nonnegative else Flag.NOT_IDENTIFIABLE
-        flags[~np.isfinite(ratio)] = Flag.NOT_IDENTIFIABLE
+        flags[beta[a] == 0] = Flag.AT_BOUND if self.nonnegative else Flag.NOT_IDENTIFIABLE
         return Solution(values, errors, flags)
 
     def _over_k2a(self, fit: Regression, j: int) -> tuple[Array, Array]:
         """Coefficient j divided by k2a, and the standard error of that."""
         (beta, _, _, covariance), a = fit, self._n_baseline - 1
-        ratio = beta[j] / beta[a]
+        ratio = beta[j] / np.where(beta[a] == 0, np.nan, beta[a])
         variance = covariance[j, j] + ratio * (ratio * covariance[a, a] - 2 * covariance[j, a])
         return ratio, np.sqrt(variance) / np.abs(beta[a])
 

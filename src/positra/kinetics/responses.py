@@ -106,7 +106,7 @@ def check_stimuli(frames: Frames, stimulus_min: ArrayLike) -> Array:
         if not first <= time < last:
             raise FrameTimingError(
                 f"the stimulus at {time:g} min is outside the scan, which runs from {first:g} to {last:g} min. "
-                "Give its time in minutes after injection, not in seconds."
+                "Give its time in minutes after injection, and the frames' times in seconds."
             )
     if times[0] < max(first, 0) + MIN_BASELINE_MIN or (frames.mid_min < times[0]).sum() < 4:
         raise FrameTimingError(

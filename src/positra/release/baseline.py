@@ -35,7 +35,10 @@ class Baseline:
 
 
 class Design:
-    """What the tests share: a frame schedule, a reference curve and the stimulus times."""
+    """What the tests share: a frame schedule, a reference curve and the stimulus times.
+
+    For each template, `shares` is its weight and `challenges` the stimulus that it follows (-1 for all at once).
+    """
 
     def __init__(self, frames: Frames, reference: Array, stimulus_min: Array) -> None:
         self.frames, self.reference, self.stimulus_min = frames, reference, stimulus_min
@@ -46,9 +49,10 @@ class Design:
         responses = np.array([shape(self.timeline.time_min) for shape in shapes])
         if len(shapes) > 1:  # a response to every challenge, beside one to each
             responses = np.concatenate([responses, responses.sum(axis=0, keepdims=True)])
+        challenges = np.repeat([*range(len(shapes)), -1][: len(responses)], len(share))
         responses, share = np.concatenate(responses), np.tile(share, len(responses))
         seen = (responses @ self.timeline.average.T).max(axis=1) > 0.05
-        self._responses, self.shares = responses[seen], share[seen]
+        self._responses, self.shares, self.challenges = responses[seen], share[seen], challenges[seen]
 
     def weights_of(self, curve: Array) -> Array:
         """Count weights, with a floor under the curve so that no frame is infinitely precise."""

@@ -38,8 +38,8 @@ class CurveTest:
     reason: str = ""
 
 
-def assess_curve(design: Design, curve: Array) -> CurveTest:
-    """Test whether binding falls after the stimulus."""
+def assess_curve(design: Design, curve: Array, *, challenge: int | None = None) -> CurveTest:
+    """Test whether binding falls after any stimulus, or after one `challenge` whatever the others do."""
     used = frames_after(design.frames, SKIPPED_MIN)
     if not np.isfinite(curve).all():
         return CurveTest(np.nan, reason="a frame has no value")
@@ -50,8 +50,13 @@ def assess_curve(design: Design, curve: Array) -> CurveTest:
 
     baseline = design.baseline(curve, used)
     whiten = np.diag(np.sqrt(baseline.weights))[used]
-    project = complement(baseline.tangents @ whiten.T) @ whiten
-    residual, templates = project @ curve, project @ design.templates(baseline).T
+    templates = design.templates(baseline)
+    own = np.ones(len(templates), bool) if challenge is None else design.challenges == challenge
+    fixed = np.vstack([baseline.tangents, templates[~own & (design.challenges >= 0)]])
+    if not own.any() or used.sum() - len(fixed) < 6:
+        return CurveTest(np.nan, reason="there are too few frames to tell the challenges apart")
+    project = complement(fixed @ whiten.T) @ whiten
+    residual, templates = project @ curve, project @ templates[own].T
     if np.linalg.norm(residual) < 1e-7 * np.linalg.norm(whiten @ curve):
         return CurveTest(np.nan, reason="the curve is a copy of the reference, or has no noise to test against")
 
@@ -78,7 +83,7 @@ def assess_curve(design: Design, curve: Array) -> CurveTest:
     misfit = float(np.linalg.norm(smooth) / np.linalg.norm(whiten @ baseline.curve))
     if misfit > MAX_MISFIT:
         return CurveTest(np.nan, misfit, f"the baseline model does not fit this curve (misfit {misfit:.1%})")
-    return CurveTest(simes(each, design.shares), misfit)
+    return CurveTest(simes(each, design.shares[own]), misfit)
 
 
 def _discrepancy(time_min: Array, curve: Array) -> Array:
@@ -92,11 +97,17 @@ def _discrepancy(time_min: Array, curve: Array) -> Array:
 def _reference_noise(design: Design, baseline: Baseline) -> Array:
     """A square root of the covariance that the reference's noise gives the baseline.
 
-    That noise is measured as the reference's scatter about a quartic in log time, after 10 min.
+    After 10 min the reference is smooth, so its scatter about a quartic in log time shows both the level of
+    that noise and most of the noise itself. The scatter may instead be real and shared with the target, so its
+    effect enters with an unknown factor. What the quartic absorbs, and the early noise, are unknown entirely.
     """
     root, late = np.sqrt(design.weights_of(design.reference)), frames_after(design.frames, 10)
     clock = np.log(design.frames.mid_min[late])
-    trend = np.vander(clock - clock.mean(), min(5, late.sum() // 2)).T
-    scatter = complement(trend * root[late]) @ (design.reference * root)[late]
-    operator = baseline.r1 * np.eye(len(root)) + baseline.gain * design.timeline.operator(baseline.k2a)
-    return operator * np.sqrt(np.mean(scatter**2)) / root
+    rough = complement(np.vander(clock - clock.mean(), min(5, late.sum() // 2)).T * root[late])
+    scatter, hidden = np.zeros(len(root)), np.eye(len(root))
+    scatter[late] = rough.T @ rough @ (design.reference * root)[late]
+    hidden[np.ix_(late, late)] -= rough.T @ rough
+    direct = baseline.r1 * np.diag(1 / root)
+    operator = direct + baseline.gain * design.timeline.operator(baseline.k2a) / root
+    level = np.linalg.norm(scatter) / np.sqrt(len(rough))
+    return np.column_stack([level * operator @ hidden, operator @ scatter, direct @ scatter])

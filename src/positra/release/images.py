@@ -89,9 +89,7 @@ def _calibrated(
     found: list[tuple[str, float]] = []
     if local is None:
         z, labels = np.full(tissue.mask.sum(), np.nan), np.zeros(tissue.mask.sum(), np.int32)
-        outcome["limits"].append(
-            f"Local release was not tested: that needs {FEWEST_VOXELS} voxels, 10 frames and noise between voxels."
-        )
+        outcome["limits"].append(f"Local release was not tested: that needs {FEWEST_VOXELS} voxels and 10 frames.")
     else:
         corrected = np.minimum(local.p / LOCAL_SHARE, 1)
         found = [("local", float(p)) for p in corrected if p <= alpha]

@@ -7,6 +7,7 @@ rotation of its frames among themselves. Rotations keep the spatial covariance, 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from positra.core.chunks import run_chunks
 from positra.core.typing import Array
@@ -18,12 +19,13 @@ FWHM_MM = 5.0
 THRESHOLD = 1.75
 FEWEST_VOXELS = 30
 _FEWEST_DIRECTIONS = 6
+_LEAST_NOISE = 0.02  # of the mean curve's peak, in a typical frame
 _EDGE_FWHM_MM = 4.5
 _VARIANCE_FWHM_MM = 12.0
 _EXCESS = 1.7  # noise alone seldom gives a direction this many times the typical energy
 _DOUBT, _CHANCE = 3.0, 1.4
 _SPILL = 0.02  # of the variation along the second direction, this much can lie along later ones
-_OUTLINE_FWHM_MM, _OUTLINE_FLOOR, _OUTLINE_SHARE = 6.0, 1.0, 0.35
+_OUTLINE_FWHM_MM, _OUTLINE_FLOOR, _OUTLINE_SHARE = 6.0, 0.5, 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,7 @@ class LocalTest:
     mass: Array
     p: Array
     null_mass: Array
+    chance_z: float  # the mean of z without release, which is above zero because z is the best of the templates
 
 
 def assess_voxels(design: Design, tissue: Tissue, *, rotations: int, rng: np.random.Generator) -> LocalTest | None:
@@ -47,17 +50,18 @@ def assess_voxels(design: Design, tissue: Tissue, *, rotations: int, rng: np.ran
     maps /= np.float32(mean.max())
     _remove_patterns(maps, tissue)
 
-    baseline, moments = design.baseline(mean, used), _moments(maps)
+    baseline = design.baseline(mean, used)
     directions = np.array([mean, *design.kinetic_directions(baseline)])[: used.sum() - _FEWEST_DIRECTIONS, used]
-    spare = complement(directions)
-    if np.trace(spare @ moments @ spare.T) < 1e-11 * maps.size:
-        return None
-    root_weights = _root_weights(moments, directions, np.sqrt(baseline.weights[used]))
-    # Release shows best where there is most tracer to displace.
-    maps *= np.maximum(tissue.picture[tissue.mask] / tissue.picture[tissue.mask].mean(), 0.1) ** 2
-    maps = tissue.smooth(maps, FWHM_MM)
-    maps *= (root_weights / root_weights.max()).astype(np.float32)[:, None]
+    root_weights = np.sqrt(baseline.weights[used] / np.median(baseline.weights[used]))
     templates = design.templates(baseline)[:, used]
+    _ensure_noise(maps, np.vstack([directions, templates]), root_weights, rng)
+    root_weights = _root_weights(_moments(maps), directions, root_weights)
+    maps = _smooth(maps, tissue)
+    # Resampled frames have smoother noise, which smoothing reduces less. Single frames measure that poorly.
+    root_weights *= median_filter(
+        _root_weights(_moments(maps), directions, root_weights) / root_weights, 9, mode="mirror"
+    )
+    maps *= (root_weights / root_weights.max()).astype(np.float32)[:, None]
     residuals, templates = _coordinates(maps, directions * root_weights, templates * root_weights)
     del maps
     residuals /= _noise(residuals, tissue)
@@ -72,7 +76,9 @@ def assess_voxels(design: Design, tissue: Tissue, *, rotations: int, rng: np.ran
         run_chunks(lambda i: finder.largest_mass(z_maps(turned[i]) - THRESHOLD), rotations, size=batch, step="Testing")
     )
     labels, mass = finder.label(z - THRESHOLD)
-    return LocalTest(z, labels, mass, resampling_p(mass, null), null)
+    return LocalTest(
+        z, labels, mass, resampling_p(mass, null), null, float(turned.max(axis=1).mean() * len(residuals) ** 0.5)
+    )
 
 
 def outline(test: LocalTest, n_clusters: int, tissue: Tissue) -> Array:
@@ -85,7 +91,7 @@ def outline(test: LocalTest, n_clusters: int, tissue: Tissue) -> Array:
     smooth, finder = tissue.smooth(test.z[None], _OUTLINE_FWHM_MM)[0], ClusterFinder(tissue.mask)
     for label in range(1, n_clusters + 1):
         core = labels == label
-        high = (labels == 0) & (smooth > max(_OUTLINE_FLOOR, _OUTLINE_SHARE * smooth[core].max()))
+        high = (labels == 0) & (smooth > max(test.chance_z + _OUTLINE_FLOOR, _OUTLINE_SHARE * smooth[core].max()))
         parts = finder.label((high | core).astype(float))[0]
         labels[parts == parts[core][0]] = label
     return labels
@@ -108,6 +114,24 @@ def _moments(maps: Array) -> Array:
     """Every product of two rows, in double precision without a double-precision copy."""
     parts = (part.astype(float) for part in np.array_split(maps, 1 + maps.shape[1] // 32768, axis=1))
     return np.sum([part @ part.T for part in parts], axis=0)
+
+
+def _ensure_noise(maps: Array, shapes: Array, root_weights: Array, rng: np.random.Generator) -> None:
+    """Add noise to an image that has almost none, in which the test would take its own misfit for noise.
+
+    The noise has no part along `shapes`, so it raises the threshold and cannot make a cluster.
+    """
+    spare = complement(shapes[: len(root_weights) - 3] * root_weights)
+    variances = np.linalg.eigvalsh((spare * root_weights) @ _moments(maps) @ (spare * root_weights).T)
+    if np.median(variances) < (_LEAST_NOISE / 2) ** 2 * maps.shape[1]:
+        mixing = (_LEAST_NOISE * spare / root_weights).T.astype(np.float32)
+        maps += mixing @ rng.standard_normal((len(spare), maps.shape[1]), np.float32)
+
+
+def _smooth(maps: Array, tissue: Tissue) -> Array:
+    """Release shows best where there is most tracer to displace, so brighter voxels count for more."""
+    maps *= np.maximum(tissue.picture[tissue.mask] / tissue.picture[tissue.mask].mean(), 0.1) ** 2
+    return tissue.smooth(maps, FWHM_MM)
 
 
 def _root_weights(moments: Array, directions: Array, root_weights: Array) -> Array:

@@ -10,11 +10,14 @@ from positra.core.errors import FitWarning
 from positra.core.typing import Array
 from positra.kinetics.ntpet import LpNtPET
 from positra.release.baseline import Design, frames_after
+from positra.release.curve_test import assess_curve
 
 BOOTSTRAPS = 480
 SKIPPED_MIN = 5.0  # one tissue does not describe the uptake, and that misfit would shift the timing
 QUANTITIES = ("onset_min", "peak_min", "gamma_over_k2a")
-COLUMNS = ["stimulus_min", "BPND", "drop_percent"] + [q + end for q in QUANTITIES for end in ("", "_low", "_high")]
+COLUMNS = ["stimulus_min", "p_challenge", "BPND", "drop_percent"] + [
+    q + end for q in QUANTITIES for end in ("", "_low", "_high")
+]
 _ONSETS_MIN = np.arange(-5.0, 20.1)
 _RISES_MIN = (2, 3, 4, 5, 6.5, 8, 10, 13, 17, 22, 30)
 _ALPHAS = (0.5, 1, 2, 4)
@@ -65,22 +68,31 @@ def describe_response(design: Design, curve: Array, rng: np.random.Generator) ->
     )
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         fit = model.fit(curve)
-        if np.isnan(fit.bp_nd):
+        if np.isnan(fit.rss):
             return None
         fitted, spread = fit.predict(), np.zeros(len(frames))
         spread[used] = np.sqrt(fit.rss / model.degrees_of_freedom[1] / model.weights[used])
         again = model.fit(curve + spread * rng.standard_normal((BOOTSTRAPS, len(frames))))
 
-    baseline = fit.r1 * design.reference
-    baseline += (fit.k2 - fit.r1 * fit.k2a) * design.timeline.convolve(design.reference, fit.k2a)
+    # The response's term in the equation, passed through the tissue's washout, is its effect on the curve.
+    integral = design.timeline.integral
+    term = fitted - fit.r1 * design.reference - integral @ (fit.k2 * design.reference - fit.k2a * curve)
+    baseline = fitted - np.linalg.solve(np.eye(len(frames)) + fit.k2a * integral, term)
+    # A non-negative fit finds some response to every challenge, so among several each must show its own evidence.
+    p = np.array(
+        [assess_curve(design, curve, challenge=i).p if len(stimuli) > 1 else np.nan for i in range(len(stimuli))]
+    )
+    silent = p > max(0.05, np.fmin.reduce(p))
     time = np.linspace(stimuli[0] - 10, frames.end_min[-1], 240)
     rows = []
     for i, (stimulus, following) in enumerate(zip(stimuli, [*stimuli[1:], np.inf], strict=True)):
         after = (frames.end_min > stimulus) & (frames.start_min < following)
         drop = 100 * np.max(1 - fitted[after] / baseline[after])
-        values = [stimulus, fit.bp_nd, drop]
+        values = [stimulus, p[i], fit.bp_nd, drop]
         for name in QUANTITIES:
             values += list(_summarize(again.estimates[name][:, i]))
+        if silent[i]:
+            values[3:] = [np.nan] * len(values[3:])
         rows.append(dict(zip(COLUMNS, map(float, values), strict=True)))
     return Response(curve, fitted, baseline, time, _summarize(again.response(time)), rows)
 

@@ -16,7 +16,7 @@ from positra.release.response import Response
 if TYPE_CHECKING:
     import pandas as pd
 
-LOCAL_SHARE = 0.9
+LOCAL_SHARE = 0.8
 _CLUSTER_COLUMNS = ["cluster", "kind", "p_fwe", "voxels", "volume_ml", "x_mm", "y_mm", "z_mm", "peak_statistic"]
 
 

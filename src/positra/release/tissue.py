@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from positra.core.chunks import serial_blas
-from positra.core.errors import InputWarning, MaskError
+from positra.core.errors import InputError, InputWarning, MaskError
 from positra.core.frames import Frames
 from positra.core.scan import Scan
 from positra.core.typing import Array, Mask
@@ -102,8 +102,14 @@ def extract_tissue(scan: Scan, reference: ArrayLike, mask: ArrayLike, stimulus_m
     if np.count_nonzero(tested) > MAX_MASK_VOXELS:
         raise MaskError(f"the mask is over the limit of {MAX_MASK_VOXELS:,} voxels. Use a smaller one.")
 
-    control = control.copy()
-    control[control] = np.isfinite(scan.data[control]).all(axis=1)
+    control, values = control.copy(), scan.data[control]
+    blank = ~(np.isfinite(values) & (values != 0)).any(axis=0)
+    for f in np.flatnonzero(blank & (np.isnan(values).all(axis=0) | (scan.frames.start_min > 2)) & ~blank.all()):
+        raise InputError(
+            f"frame {f + 1} is zero or NaN throughout the reference region. Remove that frame from the image and "
+            "its sidecar; gaps are allowed."
+        )
+    control[control] = np.isfinite(values).all(axis=1)
     if not control.any():
         raise MaskError("every voxel of the reference region is NaN in some frame. Choose one inside the image.")
     margin = int(np.ceil(1.5 * _SURROUND_FWHM_MM / scan.voxel_mm.min()))
@@ -131,7 +137,13 @@ def extract_tissue(scan: Scan, reference: ArrayLike, mask: ArrayLike, stimulus_m
     affine = scan.affine.copy()
     affine[:3, 3:] = transform(scan.affine, np.array([[side.start] for side in box]))
     curves = realigned_curves(scan, found, whole)
-    return Tissue(box, affine, inside, surround, curves, curve, scan.frames, found)
+    tissue = Tissue(box, affine, inside, surround, curves, curve, scan.frames, found)
+    if (ratio := (tissue.mean(inside) @ scan.frames.duration_min) / (curve @ scan.frames.duration_min)) < 0.6:
+        raise MaskError(
+            f"the mask has only {ratio:.0%} of the reference region's uptake, so it holds no bound tracer to "
+            "displace. Check that the two are not swapped."
+        )
+    return tissue
 
 
 def _like_tissue(uptake: Array, mask: Mask, scan: Scan) -> Mask:

@@ -17,7 +17,10 @@ from positra.report.slices import slice_figure
 _MOST_DRAWN = 8
 _CURVE_CAPTION = "The amber line is the stimulus. Release pulls the measured curve below its baseline."
 _NOT_SIGNIFICANT = "Not significant: lp-ntPET fits some response to any curve, so this one may be noise."
-_INTERVALS = "Brackets hold 95% intervals. A region is chosen for its large response, so its magnitude leans high."
+_INTERVALS = (
+    "Brackets hold 95% intervals. Magnitudes are means over a whole region, so they understate a small focus, "
+    "and selection inflates those near the threshold."
+)
 
 
 def release_report(
@@ -51,17 +54,17 @@ def _image_sections(result: ImageRelease, scan: Scan) -> list[Section]:
     strongest = transform(scan.affine, voxels[:, [np.nan_to_num(result.statistic[result.tested]).argmax()]])[:, 0]
     local = [(i, region) for i, region in enumerate(result.regions, start=1) if region.kind == "local"]
     overlay = np.where(np.isin(result.labels, [i for i, _ in local]), result.statistic, np.nan)
-    outlines = [(result.tested, "#4da3ff"), (result.significant, "#ffffff")]
+    outlines = [(result.tested, "#4da3ff"), (result.significant, "#ff3b30")]
     name = "F" if result.method == "published" else "z"
     views = [(f"the peak of cluster {i}", region.position_mm) for i, region in local[:4]]
     slices = [
         Picture(
             slice_figure(background, scan.affine, point, overlay=overlay, overlay_label=name, outlines=outlines),
             f"The summed scan through {place}. Blue outlines the mask"
-            + "; white outlines what is significant." * result.detected
+            + "; red outlines what is significant." * result.detected
             + "." * (not result.detected),
         )
-        for place, point in views or [("the voxel of strongest local evidence, which is not significant", strongest)]
+        for place, point in views or [("the voxel of strongest local evidence", strongest)]
     ]
 
     def curve(title: str, found: Response, caption: str) -> Picture:
@@ -103,6 +106,8 @@ def _evidence(result: ImageRelease) -> Section:
         f"Corrected p values, judged at {result.alpha:g}: {format_p(result.p_local)} for release in part of the mask, "
         f"and {format_p(result.p_widespread)} for release in its mean curve."
     )
+    if result.p_widespread <= result.alpha < result.p_local:
+        text += " The figure concerns the first test alone, which is blind to release that the whole mask shares."
     return Section(heading="How sure", text=text, pictures=pictures)
 
 
@@ -110,6 +115,7 @@ def _motion(result: ImageRelease, centre_mm: np.ndarray) -> Section:
     if result.motion is None:
         return Section(heading="Head motion", text="Motion was not corrected. Movement can look like release.")
     text = f"The centre of the mask moved by up to {result.motion.displacement_mm(centre_mm).max():.1f} mm."
+    text += " Noise alone gives estimates of a few tenths of a millimetre."
     figure = motion_figure(result.motion.poses, result.frames, result.stimulus_min)
     caption = "The head's pose against its pose before the stimulus. Frames were realigned before testing."
     return Section(heading="Head motion", text=text, pictures=[Picture(figure, caption)])
@@ -134,7 +140,7 @@ def _curve_sections(result: CurveRelease, unit: str | None) -> list[Section]:
     caption = "Without release, the points follow the grey line. Points above the threshold are significant."
     return [
         Section(heading="Regions", text="Brackets hold 95% intervals." * result.detected, table=table),
-        Section(heading="The curves with the smallest p values", pictures=pictures),
+        *([Section(heading="Curves", text="Those with the smallest p values.", pictures=pictures)] if pictures else []),
         *(
             [Section(heading="How sure", pictures=[Picture(p_value_figure(result), caption)])]
             if result.answered

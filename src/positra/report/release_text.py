@@ -22,10 +22,11 @@ def interval(row: Mapping[str, Any], name: str, digits: int = 1) -> str:
 
 def timing_cells(row: Mapping[str, Any]) -> list[str]:
     """The cells under `TIMING_HEADER`."""
-    if np.isnan(row["BPND"]):
-        return [""] * len(TIMING_HEADER)
+    if np.isnan(row["drop_percent"]):
+        reason = "" if np.isnan(row["p_challenge"]) else f"no evidence after {row['stimulus_min']:g} min"
+        return [reason] + [""] * (len(TIMING_HEADER) - 1)
     times = [interval(row, "onset_min"), interval(row, "peak_min"), interval(row, "gamma_over_k2a", 2)]
-    return [*times, f"{row['drop_percent']:.1f}%", f"{row['BPND']:.2f}"]
+    return [*times, f"{row['drop_percent']:.1f}%", f"{row['BPND']:.2f}".replace("nan", "n/a")]
 
 
 def answer(result: ImageRelease | CurveRelease) -> str:
@@ -42,7 +43,7 @@ def answer(result: ImageRelease | CurveRelease) -> str:
         kind = "" if not result.limits else "local " if np.isnan(result.p_widespread) else "widespread "
         return f"No {kind}release was detected ({evidence}){', and the other kind could not be tested' * bool(kind)}."
     local = [region for region in result.regions if region.kind == "local"]
-    places = ["across the mask"] * (len(local) < len(result.regions))
+    places = ["in the mean of the mask, not localized"] * (len(local) < len(result.regions))
     if local:
         volume = sum(region.volume_ml for region in local)
         places.append(f"in {_count(len(local), 'cluster')} of {volume:.1f} mL{' in all' * (len(local) > 1)}")
@@ -56,11 +57,11 @@ def answer(result: ImageRelease | CurveRelease) -> str:
 
 
 def _curve_answer(result: CurveRelease, evidence: str) -> str:
+    evidence = evidence.replace("corrected", "smallest corrected") if len(result.names) > 1 else evidence
     declined, total = int(np.isnan(result.p).sum()), len(result.names)
     if not result.answered:
-        return (
-            f"No answer: {result.reasons[0]}." if total == 1 else f"No answer: none of {total} curves could be tested."
-        )
+        which = "" if total == 1 else f" for any of {total} curves; for {result.names[0]}"
+        return f"No answer{which}: {result.reasons[0]}."
     rest = f"; {declined} more could not be tested" * bool(declined)
     if not result.detected:
         return f"No release was detected in {_count(total - declined, 'curve')} ({evidence}){rest}."
