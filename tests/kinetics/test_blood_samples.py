@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.integrate import cumulative_trapezoid
 from scipy.signal import lfilter
 
 import positra
@@ -41,6 +42,26 @@ def test_an_autosampler_is_sharpened_scaled_and_merged():
     fit = positra.TwoTCM(FRAMES, blood=blood).fit(TISSUE)
     assert (fit.vt, fit.k1) == pytest.approx((2.0, 0.2), rel=0.01)
     assert "dispersion of 8 s" in blood.description
+
+
+@pytest.mark.filterwarnings("ignore:the manual samples are")
+@pytest.mark.parametrize(("gain", "stuck_per_min"), [(1.0, 0.01), (1.15, 0.005), (1.25, 0.0), (0.8, 0.0)])
+def test_a_deposit_in_the_tubing_is_told_from_an_error_of_scale(gain, stuck_per_min):
+    clean = autosampler()
+    seen = gain * (clean.whole_blood + stuck_per_min * cumulative_trapezoid(clean.whole_blood, dx=1 / 60, initial=0))
+    fit = fitted([manual(LATE), Recording(clean.time_min, whole_blood=seen, kind="autosampler")], ratio="linear")
+    assert (fit.vt, fit.k1) == pytest.approx((2.0, 0.2), rel=0.01)
+
+
+@pytest.mark.parametrize("at_min", [[5, 20, 60], [5, 20, 40, 60], [5, 20, 60, 90]])
+def test_three_or_four_parent_fractions_are_fitted_not_joined(at_min):
+    clean, time = manual(DENSE), np.array(at_min, dtype=float)
+    few = [
+        Recording(DENSE, plasma=clean.plasma, whole_blood=clean.whole_blood),
+        Recording(time, parent_fraction=truth.parent_fraction(time)),
+    ]
+    assert fitted(few).vt == pytest.approx(fitted([clean], parent="hill").vt, rel=1e-3)
+    assert fitted(few).vt == pytest.approx(2.0, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -32,21 +32,22 @@ _FORMS = {
 def fit_parent_fraction(time_min: Array, fraction: Array, model: ParentModel, at_min: Array) -> tuple[Array, str]:
     """The parent fraction at the times `at_min`, from samples, and words for how it was found.
 
-    "auto" takes the best-fitting form if there are 5 to 60 samples after the injection, and otherwise joins them.
+    "auto" takes the best-fitting form if there are 5 to 60 samples after the injection. Three or four cannot tell
+    the forms apart, and get the Hill function. Fewer or more are joined by straight lines.
     """
     if model not in ("auto", "interpolate", *_FORMS):
         raise InputError(
             f"the parent fraction's model {model!r} is unknown. Use auto, interpolate or {', '.join(_FORMS)}."
         )
     count, at_min = int((time_min > 0).sum()), np.maximum(at_min, 0)
-    if model == "interpolate" or (model == "auto" and (not 5 <= count <= _DENSE or not np.ptp(fraction))):
+    if model == "interpolate" or (model == "auto" and (not 3 <= count <= _DENSE or not np.ptp(fraction))):
         start = [(0.0, 1.0)] if time_min[0] > 0 else []
         return np.interp(at_min, *np.array([*start, *zip(time_min, fraction, strict=True)]).T), "interpolated"
     if count < 3:
         raise InputError(f"the parent fraction has {count} samples, too few for a fit. Use the model 'interpolate'.")
     # Without an early sample, or with few, the fraction at the injection cannot be told from the fall.
     free_start = count >= 5 and time_min[0] <= 2
-    names = list(_FORMS) if model == "auto" else [model]
+    names = [model] if model != "auto" else list(_FORMS) if count >= 5 else ["hill"]
     misfit, curve, name = min(
         ((*_fit(name, np.maximum(time_min, 0), fraction, free_start, at_min), name) for name in names),
         key=lambda found: found[0],

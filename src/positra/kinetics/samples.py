@@ -24,6 +24,7 @@ Tail = Literal["extend", "fit", "flat"]
 
 _WORDS = {"autosampler": "autosampler curve", "image": "image-derived curve", "population": "population curve"}
 _LATEST_FIRST_MIN, _SHORTEST_SHARE, _SHORT_SHARE = 5.0, 1 / 3, 0.85
+_LEAST_DEPOSIT_PER_MIN, _MOST_PAIRED = 1e-4, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,21 @@ class _Series(NamedTuple):
     def scaled(self, factor: Array | float) -> _Series:
         return _Series(self.time, self.value * factor)
 
+    def integral(self) -> _Series:
+        steps = np.diff(self.time, prepend=self.time[:1]) * (self.value + np.roll(self.value, 1)) / 2
+        return _Series(self.time, np.cumsum(steps))
+
+
+class _Correction(NamedTuple):
+    """What brings a curve to the manual samples: a factor, and the removal of tracer that stuck to the tubing."""
+
+    factor: float = 1.0
+    deposit_per_min: float = 0.0
+    words: str = ""
+
+    def apply(self, curve: _Series) -> _Series:
+        return _Series(curve.time, self.factor * curve.value - self.deposit_per_min * curve.integral().value)
+
 
 def input_from_samples(
     recordings: Sequence[Recording],
@@ -101,7 +117,7 @@ def input_from_samples(
         "extend" joins the samples and continues after the last with fitted exponentials; "fit" replaces all
         samples after the peak by such a fit; "flat" holds the last sample.
     calibrate : bool
-        Scale an autosampler or image-derived curve to the manual samples. A population curve always is.
+        Bring an autosampler or image-derived curve to the manual samples. A population curve always is.
     """
     if tail not in ("extend", "fit", "flat"):
         raise InputError(f"the tail {tail!r} is unknown. Use extend, fit or flat.")
@@ -119,9 +135,9 @@ def input_from_samples(
         raise InputError("there is no plasma or whole-blood activity. Give a recording with one of them.")
     source = "arterial samples"
     if kinds:
-        factor = _calibration(dense, sampled, kinds[0], ratio) if calibrate or kinds == ["population"] else None
-        dense = [series.scaled(factor or 1.0) for series in dense]
-        source = f"the {_WORDS[kinds[0]]}" + (f", scaled by {factor:.4g} to the manual samples" if factor else "")
+        found = _calibration(dense, sampled, kinds[0], ratio) if calibrate or kinds == ["population"] else _Correction()
+        dense = [found.apply(series) for series in dense]
+        source = f"the {_WORDS[kinds[0]]}{found.words}"
     plasma, whole = (_fill(*pair) for pair in zip(dense, sampled, strict=True))
     pairs = _ratios(*sampled) if all(len(series.time) for series in sampled) else _ratios(plasma, whole)
     ratio_at, words = _ratio_curve(pairs, ratio, has_plasma=len(plasma.time) > 0)
@@ -204,8 +220,8 @@ def _fill(first: _Series, second: _Series, within_min: float = 0.5) -> _Series:
     return _join([first, second.where(after - before > 2 * within_min)])
 
 
-def _calibration(dense: list[_Series], sampled: list[_Series], kind: str, ratio: Ratio) -> float | None:
-    """The factor that brings a curve to the manual samples, from those that are well after its peak."""
+def _calibration(dense: list[_Series], sampled: list[_Series], kind: str, ratio: Ratio) -> _Correction:
+    """What brings a curve to the manual samples, from those that are well after its peak."""
     options = [(dense[1], sampled[1]), (dense[0], sampled[0])]
     if not isinstance(ratio, str) or kind == "population":
         # With a stated ratio, or nothing else to scale to, plasma and whole blood stand for each other.
@@ -221,16 +237,20 @@ def _calibration(dense: list[_Series], sampled: list[_Series], kind: str, ratio:
         )
         if not (beside > 0).any():
             continue
-        factor = float(np.median(usable.value[beside > 0] / beside[beside > 0]))
+        usable, beside = usable.where(beside > 0), beside[beside > 0]
+        factor = float(np.median(usable.value / beside))
         low, high = {"autosampler": (0.5, 2.0), "image": (0.2, 20.0)}.get(kind, (0.0, np.inf))
         if not low < factor < high:
             raise UnitError(
                 f"the manual samples are {factor:.3g} times the {_WORDS[kind]} at the same times. "
                 "Check the unit and the decay correction of each."
             )
-        if kind == "autosampler" and abs(factor - 1) > 0.1:
-            _warn(f"the autosampler curve is scaled by {factor:.3g} to match the manual samples")
-        return factor
+        found = _Correction(factor, words=f", scaled by {factor:.4g} to the manual samples")
+        if kind == "autosampler":
+            found = _with_deposit(usable.value / beside, curve.integral().at(usable.time) / beside) or found
+            if abs(factor - 1) > 0.1:
+                _warn(f"the manual samples are {factor:.3g} times the autosampler curve, which is corrected to them")
+        return found
     if kind == "population":
         raise InputError(
             "no sample lies between the population curve's peak and its end, so it cannot be scaled. "
@@ -238,7 +258,27 @@ def _calibration(dense: list[_Series], sampled: list[_Series], kind: str, ratio:
         )
     if kind == "image" and not any(len(series.time) for series in sampled):
         _warn("the image-derived input is not scaled to any sample, so partial volume biases every result")
-    return None
+    return _Correction()
+
+
+def _with_deposit(shares: Array, passed_min: Array) -> _Correction | None:
+    """Split an autosampler's excess into tracer that builds up in its tubing, and an error of scale.
+
+    `shares` are the samples over the curve, and `passed_min` the curve's integral over the curve. A deposit makes
+    the shares fall as that grows, and leaves the peak right. It is the median slope between pairs of samples, but
+    never more than the whole excess, since an error in the samples' times also tilts the shares.
+    """
+    if len(shares) < 3 or not (passed_min > 0).all():
+        return None
+    step = 1 + len(shares) // _MOST_PAIRED
+    fall, growth = (np.subtract.outer(x[::step], x[::step]) for x in (-shares, passed_min))
+    slope = np.median(fall[growth > 0] / growth[growth > 0]) if growth.any() else 0.0
+    rate = float(min(slope, np.median((1 - shares) / passed_min)))
+    if rate < _LEAST_DEPOSIT_PER_MIN:
+        return None
+    factor = float(np.median(shares + rate * passed_min))
+    words = f", brought to the manual samples by a factor of {factor:.3g} and a deposit of {rate:.2%} per minute"
+    return _Correction(factor, rate, words)
 
 
 def _ratios(plasma: _Series, whole: _Series) -> _Series:
