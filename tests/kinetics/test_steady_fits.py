@@ -68,6 +68,40 @@ def test_one_delay_is_found_for_a_mixture_of_tissues():
     assert fit.k1 == pytest.approx([0.1, 0.3, 0.5], rel=0.005)
 
 
+def test_a_delay_of_over_a_minute_is_found_and_told():
+    late = positra.InputFunction(BLOOD.time_min + 1.5, BLOOD.plasma, BLOOD.whole_blood)
+    with pytest.warns(positra.FitWarning, match="delay is -90 s"):
+        fit = positra.fit_models(table([truth.solve(FRAMES, 0.2, 0.3, 0.08, 0.04, 0.05)]), "2TCM", blood=late)["2TCM"]
+    assert (fit.vt[0], fit.k1[0]) == pytest.approx((2.0, 0.2), rel=0.005)
+
+
+@pytest.mark.parametrize("k4", [0.02, 0.1])
+def test_with_k4_fixed_no_fit_is_worse_than_the_true_rates(k4):
+    rng = np.random.default_rng(0)
+    k1, k2, k3, vb = np.exp(rng.uniform(*np.log([[0.03, 0.03, 0.1, 0.01], [0.8, 0.5, 0.9, 0.15]]), (300, 4))).T
+    clean = truth.solve(FRAMES, k1, k2, k3, k4, vb)
+    curves = np.array([truth.add_noise(curve, FRAMES, 0.01, rng) for curve in clean])
+    model = positra.TwoTCM(FRAMES, blood=BLOOD, bounds={"k4": (k4, k4)})
+    assert (model.fit(curves).rss <= (curves - clean) ** 2 @ model.weights).all()
+
+
+def test_mrtm_flags_binding_that_its_noise_leaves_open():
+    clean = truth.solve(FRAMES, 0.3, [0.002, 0.05]).repeat(200, axis=0)
+    curves = truth.add_noise(clean, FRAMES, 0.1, np.random.default_rng(0))
+    fit = positra.MRTM(FRAMES, reference=REFERENCE).fit(curves)
+    poor = fit.flags & Flag.POORLY_DETERMINED > 0
+    assert poor[:200].mean() > 0.3
+    assert not poor[200:].any()
+
+
+def test_t_star_waits_for_a_few_regions_with_much_binding():
+    binding = np.concatenate([np.linspace(0.1, 0.5, 70), np.linspace(2, 4, 8)])
+    reference = truth.solve(FRAMES, 0.3, 0.15, 0.02, 0.05)
+    curves = table(truth.solve(FRAMES, 0.3, 0.15, 0.05 * (1.4 * (1 + binding) - 1), 0.05))
+    fit = positra.fit_models(curves, "MRTM0", reference=reference)["MRTM0"]
+    assert 1 + fit.bp_nd == pytest.approx(1 + binding, rel=0.03)
+
+
 def test_a_fit_on_a_bound_is_flagged_and_equal_bounds_fix_a_parameter():
     curve = truth.solve(FRAMES, 0.2, 0.3, 0.08, 0.04, 0.05)
     bounded = positra.TwoTCM(FRAMES, blood=BLOOD, bounds={"k2": (0.01, 0.2)}).fit(curve)

@@ -19,7 +19,7 @@ from positra.kinetics.spectral import FASTEST_RATE, Spectral
 from positra.kinetics.weights import Weights
 
 _SAMPLED, _FEW, _GROUPS = 20_000, 500, 8
-_DELAY_RANGE_MIN = 1.0
+_USUAL_DELAY_MIN, _LONGEST_DELAY_MIN = 1.0, 3.0
 
 
 class Typical:
@@ -68,6 +68,7 @@ def _solve(model: Model, curves: Array) -> Solution:
 def choose_t_star(build: Callable[[float], Graphical], frames: Frames, curves: Array) -> float:
     """The earliest t* whose estimate agrees with that of every later one, in three quarters of the curves.
 
+    That must also hold among the curves with the highest estimates alone: they settle last, and are often few.
     Agreement is within 1% plus twice the later standard error. Candidates are the frame starts from a tenth to
     two thirds of the scan that leave five frames.
     """
@@ -94,7 +95,9 @@ def choose_t_star(build: Callable[[float], Graphical], frames: Frames, curves: A
     with np.errstate(all="ignore"):
         apart = np.abs(value[:, None] - value) > 0.01 * np.abs(value) + 2 * error
     unsettled = (apart & np.triu(np.ones(apart.shape[:2], bool))[..., None]).any(axis=1)
-    return float(candidates[np.argmax(unsettled.mean(axis=1) <= 0.25)])
+    level = np.nan_to_num(np.median(value, axis=0), posinf=0, neginf=0)
+    highest = level >= np.percentile(level, [50, 95]).mean()
+    return float(candidates[np.argmax(np.maximum(unsettled.mean(axis=1), unsettled[:, highest].mean(axis=1)) <= 0.25)])
 
 
 def estimate_k2_prime(srtm: Model, curves: Array) -> float:
@@ -143,11 +146,17 @@ def estimate_delay(
         )
         return float(_solve(model, curve[:, None]).values["rss"][0])
 
-    best, step = 0.0, _DELAY_RANGE_MIN / 10
-    for reach in (10, 3, 3, 3):
-        trials = np.unique(np.clip(best + step * np.arange(-reach, reach + 1), -_DELAY_RANGE_MIN, _DELAY_RANGE_MIN))
-        best, step = float(trials[np.argmin([misfit(delay) for delay in trials])]), step / 4
-    if abs(best) == _DELAY_RANGE_MIN:
-        message = f"The delay reached its limit of {60 * best:g} s; check that blood and scan share one clock."
+    def search(limit: float) -> float:
+        best, step = 0.0, 0.1
+        for reach in (round(limit / step), 3, 3, 3):
+            trials = np.unique(np.clip(best + step * np.arange(-reach, reach + 1), -limit, limit))
+            best, step = float(trials[np.argmin([misfit(delay) for delay in trials])]), step / 4
+        return best
+
+    best = search(_USUAL_DELAY_MIN)
+    if abs(best) == _USUAL_DELAY_MIN:
+        best = search(_LONGEST_DELAY_MIN)
+        limit = ", which is its limit" if abs(best) == _LONGEST_DELAY_MIN else ""
+        message = f"The delay is {60 * best:.0f} s{limit}; check that blood and scan share one clock."
         warnings.warn(message, FitWarning, stacklevel=2)
     return round(best, 9) + 0.0

@@ -131,8 +131,21 @@ class _PlasmaCompartments(_Compartments, PlasmaModel):
         faint[:, 0] = np.outer([1, 1, 3], k2[merged])
         self._retry(curves, np.flatnonzero(merged), faint, found, rss)
         # Where the bounds keep a fit from what the grid reached, its best start may lie anywhere.
-        self._retry(curves, np.flatnonzero(rss > least * 1.02), self._spare[:, :, None], found, rss)
+        held = rss > least * 1.02
+        self._retry(curves, np.flatnonzero(held), self._spare[:, :, None], found, rss)
+        if "k4" in self.bounds:
+            low, high = self._tables.bounds[:, 2:4, None]
+            which = np.flatnonzero(held | ((found[2:4] <= low) | (found[2:4] >= high)).any(axis=0))
+            self._retry(curves, which, self._quick_exchanges(*found[1:4, which]), found, rss)
         return found, rss
+
+    def _quick_exchanges(self, k2: Array, k3: Array, k4: Array) -> Array:
+        """Starts (3, 3, n) that wash out as slowly as these rates, through quick binding in place of a slow k2."""
+        low, high = self._tables.bounds[:, 2:4]
+        binding, release = np.clip([[0.3, 0.05], [0.5, 0.15], [1.0, 0.3]], low, high).T[:, :, None]
+        # A k4 too slow to show in the scan holds nothing back that k2 does not.
+        washout = k2 / (1 + k3 / np.maximum(k4, 1 / self.frames.end_min[-1]))
+        return np.stack(np.broadcast_arrays(washout * (1 + binding / release), binding, release), axis=1)
 
     def _retry(self, curves: Array, which: Array, rates: Array, found: Array, rss: Array) -> None:
         """Descend from other values of k2, k3 and k4, and keep what is better."""

@@ -3,8 +3,10 @@
 from numpy.typing import ArrayLike
 
 from positra.core.frames import Frames
+from positra.core.typing import Array
+from positra.kinetics.fit import Flag, Solution
 from positra.kinetics.operational import OperationalModel
-from positra.kinetics.steady import start_at
+from positra.kinetics.steady import judge, start_at
 from positra.kinetics.weights import Weights
 
 
@@ -44,6 +46,11 @@ class MRTM(OperationalModel):
         self.t_star_min = t_star_min
         if t_star_min is not None:
             start_at(self, t_star_min)
+
+    def solve_curves(self, curves: Array) -> Solution:
+        values, errors, flags = super().solve_curves(curves)
+        doubt = judge(values["bp_nd"] + 1, errors["bp_nd"]) & int(Flag.POORLY_DETERMINED)
+        return Solution(values, errors, flags | doubt)
 
     def methods(self) -> str:
         late = "" if self.t_star_min is None else f" from t* = {self.t_star_min:.4g} min"
