@@ -205,6 +205,20 @@ def test_blood_without_decay_correction_or_unit_can_be_declared(study):
     assert found.plasma == pytest.approx(clean.plasma, rel=1e-5)
 
 
+def test_the_written_input_reads_back_when_the_injection_is_not_at_time_zero(run, study):
+    assert run("fit", study.write().tacs, "--model", "1TCM", "--blood", study.blood, "-o", study.out)[0] == 0
+    on_time = read(study.out, "*kinpar.tsv").VT.to_numpy()
+    study.sidecar |= {"InjectionStart": 90, "ImageDecayCorrectionTime": 90}
+    study.sidecar["FrameTimesStart"] = list(60 * FRAMES.start_min + 90)
+    study.table[["frame_start", "frame_end"]] += 90
+    study.samples["time"] += 90
+    study.samples[ACTIVITY] *= 2 ** (1.5 / 20.364)  # corrected to TimeZero
+    study.write()
+    for blood, out in ((study.blood, study.out), (study.out / "sub-01_bloodproc.tsv", study.folder / "again")):
+        assert run("fit", study.tacs, "--model", "1TCM", "--blood", blood, "-o", out)[0] == 0
+        assert read(out, "*kinpar.tsv").VT.to_numpy() == pytest.approx(on_time, rel=1e-4)
+
+
 def spoil(study, fault):
     match fault:
         case "blood unit":
@@ -229,6 +243,8 @@ def spoil(study, fault):
             study.samples[PARENT] = study.samples[PARENT].fillna(0)
         case "zero plasma":
             study.samples.loc[TIME == 40, ACTIVITY[0]] = 0
+        case "negative plasma":
+            study.samples.loc[TIME == 40, ACTIVITY[0]] = -1
         case "zeros":
             study.table[NAMES] = 0.0
 
@@ -247,6 +263,7 @@ def spoil(study, fault):
         ("no time", [], "line 7"),
         ("zero parent", [], "Write n/a"),
         ("zero plasma", [], "plasma_radioactivity is 0"),
+        ("negative plasma", [], "plasma_radioactivity is -1"),
         ("zeros", [], "every curve is empty"),
         ("", ["--t-star", "80"], "frames after t*"),
         ("", ["--reference", "cerebellum"], "--reference is given"),
@@ -280,3 +297,31 @@ def test_occupancy_comes_back_from_tables_and_maps(run, tmp_path, measure):
         assert summary["v_nd"] == pytest.approx(2.0 * (measure == "VT"), rel=0.005)
     assert read(out, "*occupancy_mimap.nii.gz")[2:5] == pytest.approx(0.6, abs=0.005)
     assert run("occupancy", pair[0], pair[0], "-o", tmp_path / "same")[0] == 2
+
+
+def test_occupancy_leaves_out_what_is_not_grey_matter_unless_asked(run, tmp_path):
+    grey = ["Left-VentralDC", "ventral_striatum", "ctx-lh-insula", "Pons"]
+    other = ["Left-Cerebral-White-Matter", "Right-Inf-Lat-Vent", "csf_extracerebral", "AirCavity", "Skull", "WM"]
+    scans = {"baseline": [*VT + 1, *[0.8] * 6], "drug": [*2 + 0.4 * (VT - 1), *[0.8] * 6]}
+    for name, values in scans.items():
+        pd.DataFrame({"name": grey + other, "VT": values}).to_csv(tmp_path / f"{name}.tsv", sep="\t", index=False)
+    pair = [tmp_path / f"{name}.tsv" for name in scans]
+    _, printed, notes = run("occupancy", *pair, "-o", tmp_path / "grey")
+    assert "60.0%" in printed
+    assert "6 regions are not grey matter" in notes
+    assert read(tmp_path / "grey", "*occupancy.tsv").query("used == 1").name.tolist() == grey
+    assert "in 10 regions" in run("occupancy", *pair, "--mask", "*", "-o", tmp_path / "all")[1]
+
+
+def test_wild_voxels_do_not_set_the_occupancy_of_noisy_maps(run, tmp_path):
+    rng, maps = np.random.default_rng(0), []
+    for name, left in (("baseline", 1.0), ("drug", 0.4)):
+        scan = Study(tmp_path / name).write()
+        clean = truth.solve(FRAMES, 0.3, 0.15, 0.1 * left * np.linspace(0.2, 3.5, 10), 0.1)
+        noisy = truth.add_noise(np.tile(clean, (10, 10, 1, 1)), FRAMES, 0.2, rng)
+        nib.save(nib.Nifti1Image(noisy.astype(np.float32), np.eye(4)), scan.pet)
+        assert run("fit", scan.pet, "--model", "2TCM", "--blood", scan.blood, "-o", scan.out)[0] == 0
+        maps += scan.out.glob("*VT_mimap.nii.gz")
+    assert run("occupancy", *maps, "-o", tmp_path / "out")[0] == 0
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["occupancy"] == pytest.approx(0.6, rel=0.05)

@@ -78,7 +78,7 @@ class Blood:
     tail
         extend the samples with fitted exponentials, fit all after the peak, or stay flat after the last.
     calibrate
-        Scale the autosampler or the blood pool to the manual samples.
+        Bring the autosampler or the blood pool to the manual samples.
     """
 
     blood: Annotated[list[Path], Several] = field(default_factory=list)

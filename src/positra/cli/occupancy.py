@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,6 +13,12 @@ from positra.core.errors import InputError, InputWarning, blame
 
 if TYPE_CHECKING:
     from positra.core.typing import Array, Mask
+
+_NOT_GREY = re.compile(
+    r"white.?matter|ventricle|lat.?vent(?![a-z])|choroid|plexus|skull|scalp|extra.?cerebral|air.?cavity|callosum"
+    r"|(?<![a-z])(wm|csf|air|vessel)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 class _Pair(NamedTuple):
@@ -44,11 +51,12 @@ def occupancy(
     drug
         The same for the scan after dosing, or for a retest.
     mask
-        Regions such as 'ctx-*,putamen', or a MASK for maps. The default is all.
+        Regions such as 'ctx-*,putamen', or a MASK for maps. The default is all but regions named as white
+        matter, CSF or outside the brain.
     measure
         The default is VT where a table has it, and for maps what their names say.
     max_se
-        Leave out regions whose VT has a standard error above this percentage.
+        Leave out regions or voxels whose VT, or 1 + BPND in a map, has a standard error above this percentage.
     """
     import numpy as np
     import pandas as pd
@@ -70,7 +78,7 @@ def occupancy(
                 message = f"{drug}: the baseline is of {key}-{first} but the second scan of {key}-{second}."
                 warnings.warn(message, InputWarning, stacklevel=1)
         pair = (
-            _maps(baseline, drug, mask, measure)
+            _maps(baseline, drug, mask, measure, max_se)
             if is_image(baseline)
             else _tables(baseline, drug, mask, measure, max_se)
         )
@@ -132,10 +140,15 @@ def _tables(baseline: Path, drug: Path, mask: str | None, measure: str | None, m
     if not used.all():
         message = f"{drug}: {(~used).sum()} of {len(used)} regions lack a well-determined fit, and are left out."
         warnings.warn(message, InputWarning, stacklevel=1)
+    other = np.array([mask is None and bool(_NOT_GREY.search(name)) for name in names])
+    if (used & other).any() and (used & ~other).sum() >= (3 if first.measure == "VT" else 1):
+        used &= ~other
+        message = f"{drug}: {other.sum()} regions are not grey matter by name, and are left out; give --mask to choose."
+        warnings.warn(message, InputWarning, stacklevel=1)
     return _Pair(first.measure, values[0], values[1], used, names=names)
 
 
-def _maps(baseline: Path, drug: Path, mask: str | None, measure: str | None) -> _Pair:
+def _maps(baseline: Path, drug: Path, mask: str | None, measure: str | None, max_se: float) -> _Pair:
     import numpy as np
 
     from positra.core.frames import Frames
@@ -155,4 +168,24 @@ def _maps(baseline: Path, drug: Path, mask: str | None, measure: str | None) -> 
     used = np.isfinite(before) & np.isfinite(after) & ((before != 0) | (after != 0))
     if mask is not None:
         used &= MaskArgument.parse(mask, None).load(Scan(before, affine, Frames([0], [1])))
-    return _Pair(str(stated.pop()), before, after, used, affine=affine)
+    measure, count = str(stated.pop()), used.sum()
+    for path, values in ((baseline, before), (drug, after)):
+        used &= _precise(path, values + (measure == "BPND"), max_se)
+    if left_out := count - used.sum():
+        message = f"{drug}: {left_out:,} of {count:,} voxels lack a well-determined fit, and are left out."
+        warnings.warn(message, InputWarning, stacklevel=1)
+    return _Pair(measure, before, after, used, affine=affine)
+
+
+def _precise(path: Path, values: Array, max_se: float) -> Mask:
+    """Where the map of standard errors beside this one is small enough. One wild voxel would set the slope."""
+    import numpy as np
+
+    from positra.io.nifti import read_volume
+
+    beside = path.with_name(path.name.replace("_mimap.", "_desc-se_mimap."))
+    if beside == path or not beside.is_file() or (error := read_volume(beside)[0]).shape != values.shape:
+        message = f"{path}: no map of its standard errors lies beside it, so poorly determined voxels are kept."
+        warnings.warn(message, InputWarning, stacklevel=1)
+        return np.ones(values.shape, bool)
+    return error <= max_se / 100 * values

@@ -112,7 +112,9 @@ def _read(path: Path, frames: Frames, scan: Path | None, unit: str | None, corre
     for key in ("sub", "ses"):
         if entities.get(key) and theirs.get(key) not in (None, entities[key]):
             _warn(path, f"the blood is of {key}-{entities[key]} but the scan of {key}-{theirs[key]}")
-    clock = Timing(read_sidecar(path, "pet") or (curves_sidecar(scan) if scan else None) or Sidecar(path, {}))
+    # A file that states its own injection time, as a processed input does, is not on the scan's clock.
+    own = None if sidecar.get("InjectionStart") is None else sidecar
+    clock = Timing(own or read_sidecar(path, "pet") or (curves_sidecar(scan) if scan else None) or Sidecar(path, {}))
     time_min, image_s = (time_s - clock.injection_s) / 60, clock.seconds("ImageDecayCorrectionTime")
     if corrected_to_min is None:
         corrected_to_min = -clock.injection_s / 60
@@ -186,7 +188,7 @@ def _columns(table: Table, sidecar: Sidecar, unit: str | None, *, relative: bool
 
 
 def _refuse_zero_for_missing(table: Table, column: int, seconds: Array, values: Array, *, is_fraction: bool) -> None:
-    """Activity does not return to zero after its peak, except as noise in a dense series; nor does a fraction leap."""
+    """Activity does not reach zero after its peak, except as noise in a dense series; nor does a fraction leap."""
     rows = np.flatnonzero(np.isfinite(values))
     rows = rows[np.argsort(seconds[rows], kind="stable")]
     known, padded = values[rows], np.pad(values[rows], 1)
@@ -195,10 +197,10 @@ def _refuse_zero_for_missing(table: Table, column: int, seconds: Array, values: 
     else:
         late = seconds[rows] > seconds[rows[known.argmax()]] + 60
         suspect = late & (np.diff(seconds[rows], prepend=0) > 20) & (known.max() > 0)
-    for row in rows[suspect & (known == 0)]:
+    for row in rows[suspect & (known <= 0)]:
         raise InputError(
-            f"{table.path}, line {table.lines[row]}: {table.header[column]} is 0, which its neighbours rule out. "
-            "Write n/a where it was not measured."
+            f"{table.path}, line {table.lines[row]}: {table.header[column]} is {values[row]:g}, which its neighbours "
+            "rule out. Write n/a where it was not measured."
         )
 
 

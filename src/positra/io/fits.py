@@ -46,7 +46,7 @@ class FitWriter:
         import pandas as pd
 
         columns = {"input_function": blood.plasma, "whole_blood_radioactivity": blood.whole_blood}
-        sidecar: dict[str, Any] = {"Description": blood.description, "time": {"Units": "s"}}
+        sidecar: dict[str, Any] = {"Description": blood.description, "InjectionStart": 0, "time": {"Units": "s"}}
         sidecar["time"]["Description"] = "From the injection, before any fitted delay."
         self._output.table(f"{self._label}_bloodproc.tsv", pd.DataFrame({"time": 60 * blood.time_min} | columns))
         self._output.json(f"{self._label}_bloodproc.json", sidecar | {name: {"Units": blood.unit} for name in columns})

@@ -86,8 +86,9 @@ def mean_and_weights(overviews: Sequence[Overview], regions: Curves, reference: 
         groups: dict[bytes, list[Overview]] = {}
         for one in overviews:
             groups.setdefault(one.regions.model.weights.round(6).tobytes(), []).append(one)
-        for group, colour in zip(groups.values(), _COLOURS, strict=False):
-            label = ", ".join(one.label for one in group)
+        colours = {one.label: colour for one, colour in zip(overviews, _COLOURS, strict=False)}  # as in the fits
+        for group in groups.values():
+            label, colour = ", ".join(one.label for one in group), colours[group[0].label]
             right.plot(time, group[0].regions.model.weights, ".-", color=colour, lw=0.8, label=label)
         right.set(title="Weights", xlabel=_TIME, ylim=(0, None))
         right.legend(fontsize=8)
