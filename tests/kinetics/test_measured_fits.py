@@ -36,13 +36,22 @@ def test_dasb_srtm_agrees(measured):
     assert (table.percent.abs() < np.where(table.bp < 2.5, 2, 6)).all()
 
 
-def test_simref_agrees(measured):
+MISS = ("rocx_1", "ROI3", "SRTM2")
+
+
+def test_simref_agrees_within_two_percent_in_all_fits_but_one(measured):
     table = measured_fits.simref(measured).set_index(["scan", "region", "model"])
-    # kinfitr's coarse convolution puts this one 1.6% under its own converged value, 0.2807.
-    coarse = ("rocx_1", "ROI3", "SRTM2")
-    assert table.ours[coarse] == pytest.approx(0.2807, rel=0.01)
     assert len(table) == 300
-    assert table.drop(coarse).percent.abs().max() < 2
+    assert table.drop(MISS).percent.abs().max() < 2
+
+
+@pytest.mark.xfail(reason="this fit is 2.1% above kinfitr's, and so misses the 2% aimed for", strict=True)
+def test_the_last_simref_fit_agrees_within_two_percent(measured):
+    assert abs(measured_fits.simref(measured).set_index(["scan", "region", "model"]).percent[MISS]) < 2
+
+
+def test_simref_agrees_within_two_percent_in_every_fit_when_sampled_at_mid_frame(measured):
+    assert measured_fits.simref(measured, mid_frame=True).percent.abs().max() < 2
 
 
 def test_mc1_repeats_and_is_blocked(measured):
