@@ -112,3 +112,14 @@ def test_the_stimulus_comes_from_the_sidecar_or_from_events(tmp_path):
         load_stimulus(pet, frames)
     with pytest.raises(InputError, match="Choose with --stimulus"):
         load_stimulus(pet, frames, trial_type="task")
+
+
+def test_the_sidecar_with_the_very_name_wins_in_its_folder(tmp_path):
+    write_pet(tmp_path)
+    assert load_pet(write_pet(tmp_path, name="sub-01_desc-mc_pet", Units="kBq/mL")).data.max() == 1000
+
+
+def test_percentages_are_not_taken_for_labels(tmp_path):
+    percent = write_image(tmp_path / "p.nii", np.linspace(0, 100, 120).astype("u1").reshape(4, 5, 6))
+    with pytest.raises(MaskError, match="could be probabilities"):
+        load_mask(percent, load_pet(write_pet(tmp_path)))

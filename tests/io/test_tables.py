@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from studies import SIDECAR
 
-from positra import InputError, load_curves
+from positra import InputError, InputWarning, load_curves
 from positra.io.output import Output
 
 CLEAN = "frame_start\tframe_end\tleft putamen\tpons\n0\t60\t1.5\t2.25\n60\t180\t1234.5\tn/a\n"
@@ -44,7 +44,7 @@ def test_tables_as_people_save_them_read_alike(tmp_path, text):
     ("text", "cause"),
     [
         ("frame_start;frame_end;a\n0;60;1,234\n", "line 2: '1,234'.*thousands"),
-        (CLEAN.replace("2.25", "high"), "line 2: 'high' in column 'pons'"),
+        (CLEAN.replace("1.5", "high"), "line 2: 'high' in column 'left putamen'"),
         (CLEAN[:-5], "line 3: there are 3 cells"),
         (CLEAN.replace("frame_end", "stop"), "frame_start and frame_end"),
         (CLEAN.replace("pons", "left putamen"), "2 curves are named"),
@@ -81,3 +81,10 @@ def test_a_failed_write_leaves_the_old_file_and_inputs_are_safe(tmp_path):
     with pytest.raises(InputError, match="would be overwritten"):
         Output(tmp_path, [tmp_path / "a.nii.gz"]).text("a.nii.gz", "new")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_remarks_are_left_out_but_a_spreadsheet_error_is_no_comment(tmp_path):
+    with pytest.warns(InputWarning, match="columns of text"):
+        assert read(tmp_path, "frame_start,frame_end,a,Remarks\n# note\n0,60,1,moved\n60,90,2,\n").names == ("a",)
+    with pytest.raises(InputError, match="line 3: '#DIV/0!'"):
+        read(tmp_path, CLEAN.replace("\n60", "\n#DIV/0!"))

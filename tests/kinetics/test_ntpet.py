@@ -109,3 +109,10 @@ def test_an_image_is_fitted_like_its_curves_and_failures_have_a_reason(order):
 
 def test_the_library_is_exposed_as_bases_by_frames():
     assert lp_ntpet().bases.shape == (297, len(UNEQUAL))
+
+
+def test_a_non_negative_fit_on_a_bound_keeps_what_is_defined():
+    fit = lp_ntpet(nonnegative=True).fit(one_tissue(UNEQUAL, k2a=-0.01)[1])
+    assert (fit.k2a, Flag(int(fit.flags))) == (0, Flag.AT_BOUND)
+    assert np.isnan(fit.bp_nd)
+    assert np.isfinite([fit.r1, fit.f]).all()

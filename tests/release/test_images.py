@@ -88,6 +88,35 @@ def test_a_tiny_mask_gets_the_mean_curve_test_alone():
     assert "30 voxels" in result.limits[0]
 
 
+def test_a_challenge_without_a_response_gets_no_timing():
+    first = detect(small_scan(rise=1.5), stimulus_min=[35, 65]).clusters.query("cluster == 1")
+    assert first.gamma_over_k2a.notna().tolist() == [True, False]
+
+
+def test_a_noise_free_image_shows_release_only_where_there_is_some():
+    assert not detect(small_scan(noise=0)).detected
+    truth = small_scan(rise=1.0, site="patch", noise=0)
+    result = detect(truth)
+    assert result.significant[truth.releasing].all()
+    assert not result.significant[truth.labels == 5].any()
+
+
+def test_a_small_noisy_reference_does_not_hide_widespread_release():
+    found = []
+    for truth in (small_scan(rise=0.5, site="striatum", seed=seed) for seed in range(10)):
+        few = truth.cerebellum & (np.cumsum(truth.cerebellum).reshape(SMALL) <= 40)
+        found.append(detect(truth, reference=few, rotations=99).detected)
+    assert sum(found) >= 9
+
+
+def test_swapped_regions_and_blank_frames_are_refused():
+    truth = small_scan()
+    with pytest.raises(MaskError, match="swapped"):
+        detect(truth, reference=truth.striatum, mask=truth.cerebellum)
+    with pytest.raises(positra.InputError, match="frame 8 is zero"):
+        detect(truth, replace(truth.scan, data=truth.scan.data * (np.arange(30) != 7)))
+
+
 def test_a_reference_that_holds_the_mask_is_refused():
     with pytest.raises(MaskError, match="lies in the reference"):
         detect(small_scan(), reference=small_scan().labels)

@@ -14,7 +14,7 @@ from positra.core.frames import Frames
 from positra.core.typing import Array
 from positra.core.units import standard_unit
 from positra.io.bids import Sidecar, parse_name, read_sidecar
-from positra.io.curves import _SECONDS, curves_sidecar
+from positra.io.curves import SECONDS_PER, curves_sidecar
 from positra.io.files import FilePath, existing
 from positra.io.tables import Table, read_table
 from positra.io.timing import Timing
@@ -217,7 +217,7 @@ def _stated_unit(table: Table, sidecar: Sidecar, column: int) -> str | None:
 def _time_scale(table: Table, sidecar: Sidecar) -> float:
     column = table.found["time"]
     stated = _stated_unit(table, sidecar, column) or ("min" if table.find("time_min") == column else "s")
-    if (scale := _SECONDS.get(stated.lower().removesuffix("s") or "s")) is None:
+    if (scale := SECONDS_PER.get(stated.lower().removesuffix("s") or "s")) is None:
         raise UnitError(f"{table.path}: the unit of time {stated!r} is unknown. Give the times in seconds.")
     return scale
 

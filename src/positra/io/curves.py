@@ -19,7 +19,7 @@ from positra.io.timing import Timing
 MAX_CURVES = 20_000
 _TIMES = {"frame_start": ["FrameTimesStart", "start"], "frame_end": ["FrameTimesEnd", "end"]}
 _NOT_REGIONS = {"frameduration", "duration", "framemid", "frame", "time", "index"}
-_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+SECONDS_PER = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def curves_sidecar(path: Path) -> Sidecar | None:
 def _read_header(table: Table, numbers: Array) -> _Stated:
     """PMOD puts the unit of time on the start column and the unit of activity on the end column."""
     first, second = (table.unit(column) for column in table.found.values())
-    scales = [_SECONDS.get(unit.lower().removesuffix("s") or "s") if unit else None for unit in (first, second)]
+    scales = [SECONDS_PER.get(unit.lower().removesuffix("s") or "s") if unit else None for unit in (first, second)]
     if first and scales[0] is None:
         raise UnitError(f"{table.path}: the unit of time {first!r} is unknown. Give frame times in seconds.")
     if scales[1] and not scales[0]:
