@@ -24,6 +24,9 @@ def read(folder, text, name="tacs.tsv"):
     [
         CLEAN,
         CLEAN.replace("\t", ","),
+        CLEAN.replace("1234", "1,234"),
+        CLEAN.replace(".", ",").replace("1234", "1.234"),
+        CLEAN.replace(".", ",").replace("1234", "1\xa0234"),
         CLEAN.replace("\t", ";").replace(".", ","),
         CLEAN.replace("left putamen", '"left putamen"').replace("\t", "  "),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),

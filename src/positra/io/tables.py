@@ -16,7 +16,8 @@ from positra.io.files import FilePath, read_text
 FORMULA_START = re.compile(r"^(?=[=+\-@\t\r])")
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "none", "-", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_POINT_DECIMALS = re.compile(r"[^\d.,]?(\d*|[1-9]\d{0,2}([,\s]\d{3})+)(\.\d*)?([eE][+-]?\d+)?")
+_COMMA_DECIMALS = re.compile(r"[^\d.,]?(\d*|[1-9]\d{0,2}([.\s]\d{3})+)(,\d*)?([eE][+-]?\d+)?")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#*$)")  # but not a spreadsheet's error value
 _HEADER_WITHIN = 50
 
@@ -54,14 +55,12 @@ class Table:
     def numbers(self, columns: Sequence[int]) -> Array:
         """These columns as floats, columns by rows, with NaN for missing cells.
 
-        A comma is a decimal mark if the cells show that it cannot be a thousands separator.
+        Commas are read only if the cells show whether they mark decimals or thousands.
         """
         cells = [row[column] for column in columns for row in self.rows]
-        decimal_comma = any("," in cell and not _GROUPED.fullmatch(cell) for cell in cells)
-        decimal_comma &= not any("." in cell and cell != "." for cell in cells)
-        values = np.full(len(cells), np.nan)
+        marks, values = _marks(cells), np.full(len(cells), np.nan)
         for i, cell in enumerate(cells):
-            text = (cell.replace(",", ".") if decimal_comma else cell).replace("\N{MINUS SIGN}", "-")
+            text = re.sub(r"(?<=\d)\s(?=\d{3})", "", cell).translate(marks).replace("\N{MINUS SIGN}", "-")
             if _NUMBER.fullmatch(text):
                 values[i] = float(text)
             elif cell.casefold() not in _MISSING:
@@ -72,6 +71,16 @@ class Table:
                     f"{cause}. Write plain numbers such as 1234.5, and n/a where one is missing."
                 )
         return values.reshape(len(columns), -1)
+
+
+def _marks(cells: list[str]) -> dict[int, str]:
+    """The translation that makes these cells plain numbers, or none if they are ambiguous or inconsistent."""
+    marked = [cell for cell in cells if "," in cell]
+    english, continental = (
+        bool(marked) and all(pattern.fullmatch(cell) for cell in cells if re.search(r"\d[.,]|[.,]\d", cell))
+        for pattern in (_POINT_DECIMALS, _COMMA_DECIMALS)
+    )
+    return {} if english == continental else {ord(","): ""} if english else {ord("."): "", ord(","): "."}
 
 
 def read_table(path: FilePath, required: Mapping[str, Sequence[str]]) -> Table:

@@ -16,7 +16,7 @@ from positra.report.slices import slice_figure
 
 _MOST_DRAWN = 8
 _CURVE_CAPTION = "The amber line is the stimulus. Release pulls the measured curve below its baseline."
-_NOT_SIGNIFICANT = "Not significant: lp-ntPET fits some response to any curve, so this one may be noise."
+_NOT_SIGNIFICANT = "Not significant: lp-ntPET fits some response to any curve, so this one may be noise or misfit."
 _INTERVALS = (
     "Brackets hold 95% intervals. Magnitudes are means over a whole region, so they understate a small focus, "
     "and selection inflates those near the threshold."

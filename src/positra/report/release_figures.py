@@ -54,7 +54,7 @@ def null_figure(result: ImageRelease, threshold: float) -> bytes:
             axes.axvline(mass, color=RED, label="this scan" if i == 0 else None)
         axes.set(xlabel="Cluster mass", ylabel="Rotations", xlim=(0, edges[-1]))
         axes.locator_params(nbins=5)
-        axes.legend(loc="upper center", frameon=True, edgecolor="none")
+        axes.legend(loc="best")
         return to_png(figure)
 
 
