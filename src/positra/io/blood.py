@@ -165,7 +165,7 @@ def _columns(table: Table, sidecar: Sidecar, unit: str | None, *, relative: bool
             _warn(path, f"{key} is true, but there is no value under {_COLUMNS[name][0]}")
     seconds = time * _time_scale(table, sidecar)
     for name, values in columns.items():
-        _refuse_zero_for_missing(table, found[name], seconds, values, is_fraction=name == "parent_fraction")
+        _refuse_placeholders(table, found[name], seconds, values, is_fraction=name == "parent_fraction")
     units = set()
     for name in columns.keys() - {"parent_fraction"}:
         stated = _stated_unit(table, sidecar, found[name])
@@ -187,17 +187,20 @@ def _columns(table: Table, sidecar: Sidecar, unit: str | None, *, relative: bool
     return seconds[known], {name: x[known] for name, x in columns.items()} | extra
 
 
-def _refuse_zero_for_missing(table: Table, column: int, seconds: Array, values: Array, *, is_fraction: bool) -> None:
-    """Activity does not reach zero after its peak, except as noise in a dense series; nor does a fraction leap."""
+def _refuse_placeholders(table: Table, column: int, seconds: Array, values: Array, *, is_fraction: bool) -> None:
+    """Activity does not reach zero after its peak, but for noise in a dense series. No fraction leaps to 0 or 1."""
     rows = np.flatnonzero(np.isfinite(values))
     rows = rows[np.argsort(seconds[rows], kind="stable")]
     known, padded = values[rows], np.pad(values[rows], 1)
     if is_fraction:
         suspect = np.maximum(padded[:-2], padded[2:]) > 0.2 * known.max()
+        suspect &= known <= 0
+        intact = (known == known.max()) & np.isin(known, (1, 100)) & (seconds[rows] > 300)
+        suspect |= intact & (np.minimum.accumulate(known) < 0.75 * known)
     else:
         late = seconds[rows] > seconds[rows[known.argmax()]] + 60
-        suspect = late & (np.diff(seconds[rows], prepend=0) > 20) & (known.max() > 0)
-    for row in rows[suspect & (known <= 0)]:
+        suspect = late & (np.diff(seconds[rows], prepend=0) > 20) & (known.max() > 0) & (known <= 0)
+    for row in rows[suspect]:
         raise InputError(
             f"{table.path}, line {table.lines[row]}: {table.header[column]} is {values[row]:g}, which its neighbours "
             "rule out. Write n/a where it was not measured."
