@@ -206,6 +206,7 @@ class LpNtPET(TimeVaryingModel):
     """
 
     name = "lp-ntPET"
+    _chunks_at_once = 2
 
     def __init__(
         self,
