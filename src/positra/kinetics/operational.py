@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from positra.core.errors import InputError
 from positra.core.frames import Frames
 from positra.core.typing import Array
 from positra.kinetics.batch import whole_vectors
@@ -22,6 +21,7 @@ from positra.kinetics.linear import least_squares
 from positra.kinetics.model import ReferenceModel
 from positra.kinetics.responses import FrameTables
 from positra.kinetics.search import ALL_POSITIVE, EITHER_SIGN, POSITIVE_GAMMA, ResponseSearch
+from positra.kinetics.steady import check_k2_prime
 from positra.kinetics.weights import Weights
 
 _MAX_SWEEPS = 10
@@ -50,9 +50,7 @@ class OperationalModel(ReferenceModel):
         libraries: Sequence[FrameTables] = (),
         parameters_per_response: int = 0,
     ) -> None:
-        if k2_prime is not None and not 0 < k2_prime < np.inf:
-            raise InputError(f"k2' is {k2_prime}. Give the reference's efflux rate per minute, above zero.")
-        self.k2_prime, self.nonnegative = k2_prime, nonnegative
+        self.k2_prime, self.nonnegative = None if k2_prime is None else check_k2_prime(k2_prime), nonnegative
         self._n_baseline = 3 if k2_prime is None else 2
         super().__init__(frames, reference, weights, self._n_baseline + parameters_per_response * len(libraries))
         self._minus_integral = -self._timeline.integral
@@ -101,13 +99,10 @@ class OperationalModel(ReferenceModel):
                 search.column(curves, index[i], out=own[i + 1])
             if (index == before).all():
                 break
-        fit, hidden = (
-            least_squares(shared, own, curves, self._root_weights),
-            self.n_parameters - len(keep) - len(self._searches),
-        )
-        return Regression(
-            *fit, equation_covariance(shared, own, fit, self.weights, self.frames.duration_min, hidden)
-        ), index
+        fit = least_squares(shared, own, curves, self._root_weights)
+        hidden = self.n_parameters - len(keep) - len(self._searches)
+        covariance = equation_covariance(shared, own, fit, self.weights, self.frames.duration_min, hidden)
+        return Regression(*fit, covariance), index
 
     def _report(self, fit: Regression) -> Solution:
         """The baseline parameters with their standard errors, by the delta method for BPND."""
@@ -122,8 +117,7 @@ class OperationalModel(ReferenceModel):
         values["rss"] = rss
         values["aicc"], values["bic"] = self._criteria(rss, self.n_parameters)
         flags = np.where((beta[: a + 1] < 0).any(axis=0), Flag.NEGATIVE_RATE, 0)
-        flags[(beta[:a] == 0).any(axis=0)] = Flag.AT_BOUND if self.nonnegative else Flag.NOT_IDENTIFIABLE
-        flags[beta[a] == 0] = Flag.AT_BOUND if self.nonnegative else Flag.NOT_IDENTIFIABLE
+        flags[(beta[: a + 1] == 0).any(axis=0)] = Flag.AT_BOUND if self.nonnegative else Flag.NOT_IDENTIFIABLE
         return Solution(values, errors, flags)
 
     def _over_k2a(self, fit: Regression, j: int) -> tuple[Array, Array]:
