@@ -1,16 +1,13 @@
 """Release in a table of regional curves."""
 
-import warnings
-
 import numpy as np
 
 from positra.core.chunks import run_chunks, serial_blas
 from positra.core.curves import Curves
-from positra.core.errors import FitWarning
 from positra.core.typing import Array
-from positra.kinetics.ntpet import LpNtPET
 from positra.release.baseline import Design
 from positra.release.curve_test import CurveTest, assess_curve
+from positra.release.published import published_fit
 from positra.release.response import describe_response
 from positra.release.results import CurveRelease
 from positra.stats.multiple import holm
@@ -57,13 +54,5 @@ def detect_in_curves(
 def _f_test(design: Design, curve: Array) -> CurveTest:
     if not np.isfinite(curve).all() or curve.max() <= 0:
         return CurveTest(np.nan, reason="the curve has a missing value or no activity")
-    model = LpNtPET(
-        design.frames,
-        reference=design.reference,
-        stimulus_min=design.stimulus_min,
-        weights=design.weights_of(curve),
-        nonnegative=True,
-    )
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        p = float(model.fit(curve).p_uncorrected)
+    p = float(published_fit(design, curve, curve).p_uncorrected)
     return CurveTest(p, reason="lp-ntPET cannot be fitted to this curve" if np.isnan(p) else "")
