@@ -9,12 +9,17 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def measured():
-    """The folder of public measured data, which is not part of the repository."""
-    folder = Path(os.environ.get("POSITRA_DATA", Path(__file__).parents[2] / "shared" / "data")) / "kinetics"
+def public_data():
+    """The folder of public data and reference values, which is not part of the repository."""
+    folder = Path(os.environ.get("POSITRA_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("set POSITRA_DATA to run the tests on measured data")
+        pytest.skip("set POSITRA_DATA to run the tests on public data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def measured(public_data):
+    return public_data / "kinetics"
 
 
 @pytest.fixture
