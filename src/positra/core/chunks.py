@@ -1,6 +1,7 @@
 """The one runner that spreads work over threads."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]
 
 _settings: ContextVar[tuple[int | None, Progress | None]] = ContextVar("execution", default=(None, None))
+_thread = threading.local()
 
 
 @contextmanager
@@ -46,10 +48,20 @@ def run_chunks(work: Callable[[slice], Result], total: int, *, size: int, step: 
     """
     workers, progress = _settings.get()
     chunks = [slice(first, min(first + size, total)) for first in range(0, total, size)]
+    if getattr(_thread, "busy", False):  # called from within a chunk, so the cores are taken already
+        return [work(chunk) for chunk in chunks]
     workers = min(workers or _cores(), len(chunks))
     results = []
+
+    def alone(chunk: slice) -> Result:
+        _thread.busy = len(chunks) > 1
+        try:
+            return work(chunk)
+        finally:
+            _thread.busy = False
+
     with serial_blas(), ThreadPoolExecutor(max(workers, 1)) as pool:
-        for chunk, result in zip(chunks, (pool.map if workers > 1 else map)(work, chunks), strict=True):
+        for chunk, result in zip(chunks, (pool.map if workers > 1 else map)(alone, chunks), strict=True):
             results.append(result)
             if progress:
                 progress(step, chunk.stop, total)

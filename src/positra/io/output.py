@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from positra.io.tables import FORMULA_START
 if TYPE_CHECKING:
     import pandas as pd
 
+_HARMLESS = re.compile(r"-?|[+-][\d.,]+([eE][+-]?\d+)?")  # empty, a dash or a signed number
 _NOT_IN_BIDS_YET = ["*_mimap.*", "*_kinpar.*", "*_tacs.*", "*_clusters.*", "*_release.*", "*_timeseries.*"]
 
 
@@ -46,7 +48,8 @@ class Output:
             (self.folder / name).unlink(missing_ok=True)
 
     @contextmanager
-    def _open(self, name: str) -> Iterator[BinaryIO]:
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        """A stream whose content becomes the file when the block ends without an error."""
         self.check(name)
         target = self.folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -59,21 +62,25 @@ class Output:
             partial.unlink(missing_ok=True)
 
     def text(self, name: str, content: str) -> None:
-        with self._open(name) as stream:
+        with self.open(name) as stream:
             stream.write(content.encode())
 
     def json(self, name: str, content: Mapping[str, Any]) -> None:
-        self.text(name, json.dumps(_plain(content), indent=2, allow_nan=False) + "\n")
+        self.text(name, json.dumps(plain(content), indent=2, allow_nan=False) + "\n")
 
     def image(self, name: str, data: Array, affine: Array) -> None:
-        with self._open(name) as stream:
+        with self.open(name) as stream:
             write_image(stream, data.astype(np.uint8) if data.dtype == bool else data, affine)
 
-    def table(self, name: str, table: pd.DataFrame) -> None:
-        """Write BIDS TSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-        texts = {key: table[key].map(_as_text) for key in table.select_dtypes(exclude=["number", "bool"])}
-        safe = table.assign(**texts).rename(columns=_as_text)
-        self.text(name, safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n"))
+    def table(self, name: str, table: pd.DataFrame, *, exact: bool = False) -> None:
+        """Write BIDS TSV. Text that a spreadsheet would run as a formula gets an apostrophe in front.
+
+        `exact` keeps every digit and leaves empty cells and signed numbers as they are, for the user's own columns.
+        """
+        safe, digits = table.rename(columns=_as_text), None if exact else "%.8g"
+        for i in (i for i, dtype in enumerate(table.dtypes) if dtype.kind not in "biuf"):
+            safe.isetitem(i, table.iloc[:, i].map(_as_given if exact else _as_text))
+        self.text(name, safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format=digits, lineterminator="\n"))
 
     def describe_dataset(self, name: str, kind: str = "derivative", folder: str = ".") -> None:
         """Mark a folder as a BIDS dataset, unless it is one already."""
@@ -96,12 +103,16 @@ def _as_text(value: Any) -> Any:
     return FORMULA_START.sub("'", value or "n/a") if isinstance(value, str) else value
 
 
-def _plain(value: Any) -> Any:
+def _as_given(value: Any) -> Any:
+    return value if isinstance(value, str) and _HARMLESS.fullmatch(value) else _as_text(value)
+
+
+def plain(value: Any) -> Any:
     """`value` in JSON's types, with null for numbers that are not finite."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return None if isinstance(value, float) and not np.isfinite(value) else value

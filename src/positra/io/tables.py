@@ -3,8 +3,11 @@
 import csv
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,12 +17,14 @@ from positra.core.typing import Array
 from positra.io.files import FilePath, read_text
 
 FORMULA_START = re.compile(r"^(?=[=+\-@\t\r])")
-_MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "none", "-", "."}
+MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "none", "-", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _POINT_DECIMALS = re.compile(r"[^\d.,]?(\d*|[1-9]\d{0,2}([,\s]\d{3})+)(\.\d*)?([eE][+-]?\d+)?")
 _COMMA_DECIMALS = re.compile(r"[^\d.,]?(\d*|[1-9]\d{0,2}([.\s]\d{3})+)(,\d*)?([eE][+-]?\d+)?")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#*$)")  # but not a spreadsheet's error value
 _HEADER_WITHIN = 50
+Place = TypeVar("Place")
+_Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,29 @@ class Table:
         """The position of the column with one of these names, in any letter case and punctuation."""
         return _find(self.header, names)
 
+    def column(self, name: str) -> int:
+        """The position of the one column that the user named."""
+        positions = _matching(self.header, name)
+        if len(positions) != 1:
+            cause = f"{len(positions)} columns are" if positions else "no column is"
+            raise InputError(f"{self.path}: {cause} named {name!r}. Name one of its columns: {self._listing()}.")
+        return positions[0]
+
+    def columns(self, patterns: Sequence[str]) -> list[int]:
+        """The positions, in the table's order, of the columns that these names or globs pick."""
+        picked: set[int] = set()
+        for pattern in patterns:
+            if not (positions := _matching(self.header, pattern)):
+                raise InputError(f"{self.path}: no column matches {pattern!r}. Its columns are {self._listing()}.")
+            picked.update(positions)
+        if len({self.header[i] for i in picked}) < len(picked):
+            twice = next(self.header[i] for i in picked if self.header.count(self.header[i]) > 1)
+            raise InputError(f"{self.path}: several columns are named {twice!r}. Give each its own name.")
+        return sorted(picked)
+
+    def _listing(self) -> str:
+        return ", ".join(self.header[:12]) + f" and {len(self.header) - 12} more" * (len(self.header) > 12)
+
     def unit(self, column: int) -> str | None:
         """What a column's title holds in brackets at its end."""
         match = re.search(r"[\[(]([^\])]*)[\])]$", self.header[column])
@@ -49,7 +77,7 @@ class Table:
 
     def is_text(self, column: int) -> bool:
         """Whether a column holds words and no number."""
-        cells = [cell for cell in self.texts(column) if cell.casefold() not in _MISSING]
+        cells = [cell for cell in self.texts(column) if cell.casefold() not in MISSING]
         return bool(cells) and not any(re.match(r"[+\-.,]*\d", cell) for cell in cells)
 
     def numbers(self, columns: Sequence[int]) -> Array:
@@ -58,12 +86,17 @@ class Table:
         Commas are read only if the cells show whether they mark decimals or thousands.
         """
         cells = [row[column] for column in columns for row in self.rows]
+        with suppress(ValueError):
+            if np.isfinite(values := np.array(cells, float)).all() and "_" not in "".join(cells):
+                return values.reshape(len(columns), len(self.rows))
         marks, values = _marks(cells), np.full(len(cells), np.nan)
+        if not marks and any("," in cell for cell in cells):
+            marks = _marks([cell for row in self.rows for cell in row if re.fullmatch(r"\W?\d[\d.,\s]*", cell)])
         for i, cell in enumerate(cells):
             text = re.sub(r"(?<=\d)\s(?=\d{3})", "", cell).translate(marks).replace("\N{MINUS SIGN}", "-")
             if _NUMBER.fullmatch(text):
                 values[i] = float(text)
-            elif cell.casefold() not in _MISSING:
+            elif cell.casefold() not in MISSING:
                 column, row = divmod(i, len(self.rows))
                 cause = "could hold a decimal comma or a thousands separator" if "," in cell else "is not a number"
                 raise InputError(
@@ -83,31 +116,69 @@ def _marks(cells: list[str]) -> dict[int, str]:
     return {} if english == continental else {ord(","): ""} if english else {ord("."): "", ord(","): "."}
 
 
-def read_table(path: FilePath, required: Mapping[str, Sequence[str]]) -> Table:
-    """Read a table that is separated by tabs, semicolons, commas, bars or spaces.
+def read_table(path: FilePath, required: Mapping[str, Sequence[str]], *, whole: bool = False) -> Table:
+    """Read an xlsx workbook, or text that is separated by tabs, semicolons, commas, bars or spaces.
 
-    The header is the first line that has every required column; titles above it, empty rows and empty
+    The header is the widest line that has every required column; titles above it, empty rows and empty
     columns are skipped.
 
     Parameters
     ----------
     path : path
     required : mapping of str to sequence of str
-        The name of each column that must be present, and other names that it may have.
+        The name of each column that must be present, and other names that it may have. Globs work too.
+    whole : bool
+        Keep what holds data in a table of scans: columns without a title, and full rows that start with ``#``.
     """
-    path, lines = Path(path), read_text(path).split("\n")
-    for first, line in enumerate(lines[:_HEADER_WITHIN]):
-        for separator in "\t;,| ":
-            header = next(iter(_split(path, [line], separator)), (0, []))[1]
-            found = {name: _find(header, [name, *others]) for name, others in required.items()}
-            if None not in found.values():
-                return _body(path, header, _split(path, lines[first + 1 :], separator), first + 1, required)
-    raise InputError(
-        f"{path}: no line names the columns {' and '.join(required)}. Put these in a header above the values."
-    )
+    path = Path(path)
+    found = _from_workbook(path, required) if path.suffix.lower() in (".xlsx", ".xlsm") else _from_text(path, required)
+    if found is None:
+        raise InputError(
+            f"{path}: no line names the columns {' and '.join(required)}. Put these in a header above the values."
+        )
+    return _body(path, *found, required, whole)
 
 
-def _split(path: Path, lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+def _from_text(path: Path, required: Mapping[str, Sequence[str]]) -> tuple[list[str], _Rows] | None:
+    lines = read_text(path).split("\n")
+    for separators in ("\t;,|", " "):
+        starts = [
+            (header, (first + 1, separator))
+            for first, line in enumerate(lines[:_HEADER_WITHIN])
+            for separator in separators
+            for _, header in _split(path, [line], separator)
+            if separator in line or separator == " "
+        ]
+        if best := _widest(starts, required):
+            header, (offset, separator) = best
+            return header, [(offset + line, row) for line, row in _split(path, lines[offset:], separator)]
+    return None
+
+
+def _from_workbook(path: Path, required: Mapping[str, Sequence[str]]) -> tuple[list[str], _Rows] | None:
+    from positra.io.workbook import read_sheets
+
+    tables = {}
+    for name, sheet in read_sheets(path).items():
+        rows = list(enumerate(([_unescape(cell) for cell in row] for row in sheet), 1))
+        if best := _widest([(row, line) for line, row in rows[:_HEADER_WITHIN]], required):
+            tables[name] = best[0], rows[best[1] :]
+    if len(tables) > 1:
+        raise InputError(f"{path}: the sheets {' and '.join(tables)} could each be the table. Save one on its own.")
+    return next(iter(tables.values()), None)
+
+
+def _widest(
+    starts: list[tuple[list[str], Place]], required: Mapping[str, Sequence[str]]
+) -> tuple[list[str], Place] | None:
+    """The first of the fullest candidates for a header that name every required column."""
+    for start in sorted(starts, key=lambda start: -sum(map(bool, start[0]))):
+        if all(_find(start[0], [name, *others]) is not None for name, others in required.items()):
+            return start
+    return None
+
+
+def _split(path: Path, lines: list[str], separator: str) -> _Rows:
     spaced = separator == " "
     reader = csv.reader((x.strip() for x in lines) if spaced else lines, delimiter=separator, skipinitialspace=True)
     try:
@@ -121,28 +192,38 @@ def _unescape(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and FORMULA_START.match(cell[1:]) else cell
 
 
+def _matching(header: Sequence[str], name: str) -> list[int]:
+    """The titles that a name or glob fits. Letter case, punctuation and a unit count only to tell titles apart."""
+    tests = [lambda title: title == name, lambda title: title.casefold() == name.casefold()]
+    if "*" in name or "?" in name:
+        tests += [lambda title: fnmatchcase(title, name), lambda title: fnmatchcase(title.casefold(), name.casefold())]
+    elif plain := plain_name(name):
+        tests.append(lambda title: plain in (plain_name(title), plain_name(re.sub(r"[\[(].*[\])]$", "", title))))
+    return next(filter(None, ([i for i, title in enumerate(header) if test(title)] for test in tests)), [])
+
+
 def _find(header: Sequence[str], names: Sequence[str]) -> int | None:
-    titles = [plain_name(re.sub(r"[\[(].*[\])]$", "", title)) for title in header]
-    return next((titles.index(plain_name(name)) for name in names if plain_name(name) in titles), None)
+    return next((i for name in names for i in _matching(header, name)), None)
 
 
-def _body(
-    path: Path,
-    header: list[str],
-    rows: list[tuple[int, list[str]]],
-    offset: int,
-    required: Mapping[str, Sequence[str]],
-) -> Table:
-    rows = [(offset + line, row) for line, row in rows if any(row) and row != header and not _COMMENT.match(row[0])]
+def _body(path: Path, header: list[str], rows: _Rows, required: Mapping[str, Sequence[str]], whole: bool) -> Table:
+    rows = [
+        (line, row)
+        for line, row in rows
+        if any(row)
+        and row != header
+        and (not _COMMENT.match(row[0]) or (whole and sum(map(bool, row)) > 1 and len(row) == len(header)))
+    ]
     if not rows:
         raise InputError(f"{path}: there are no rows under the header. Check that the file is complete.")
-    named = [i for i, title in enumerate(header) if title]
+    width = max(i for i, title in enumerate(header) if title) + 1
     for line, row in rows:
-        if len(row) <= named[-1] or any(row[named[-1] + 1 :]):
+        if len(row) < width or any(row[width:]):
             raise InputError(
-                f"{path}, line {line}: there are {len(row)} cells under a header of {named[-1] + 1}. Give every "
+                f"{path}, line {line}: there are {len(row)} cells under a header of {width}. Give every "
                 "row one cell per column, with n/a where a value is missing, and remove notes and totals."
             )
-    header = [header[i] for i in named]
+    kept = [i for i in range(width) if header[i] or (whole and any(row[i] for _, row in rows))]
+    header = [header[i] for i in kept]
     found = {name: _find(header, [name, *others]) or 0 for name, others in required.items()}
-    return Table(path, header, [[row[i] for i in named] for _, row in rows], [line for line, _ in rows], found)
+    return Table(path, header, [[row[i] for i in kept] for _, row in rows], [line for line, _ in rows], found)

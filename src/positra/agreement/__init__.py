@@ -1,0 +1,1 @@
+"""How well two tracers agree in the same people, under each harmonization."""

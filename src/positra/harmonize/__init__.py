@@ -1,0 +1,1 @@
+"""Removing the effects of tracers, scanners and sites from features."""

@@ -1,0 +1,1 @@
+"""Simulated anti-amyloid trials with mixed tracers."""
