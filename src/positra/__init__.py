@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _EXPORTS = {
+    "agreement.compare": ["compare_tracers"],
     "core.chunks": ["execution"],
     "core.curves": ["Curves"],
     "core.errors": ["FitWarning", "FrameTimingError", "InputError", "InputWarning", "MaskError", "UnitError"],
@@ -19,6 +20,7 @@ _EXPORTS = {
     "harmonize.peace": ["PEACE"],
     "image.hypr": ["hypr_lr"],
     "image.motion": ["estimate_motion"],
+    "io.amyloid": ["load_cohort"],
     "io.blood": ["load_blood"],
     "io.curves": ["load_curves"],
     "io.harmonizer": ["load_harmonizer", "save_harmonizer"],
@@ -38,8 +40,17 @@ _EXPORTS = {
     "kinetics.srtm": ["SRTM", "SRTM2"],
     "release.detect": ["detect_release"],
     "report.release": ["release_report"],
+    "simulate.cohort": ["simulate_cohort"],
     "simulate.competition": ["CompetitionModel", "Pulse"],
     "simulate.scan": ["Movement", "simulate_scan"],
+    "stats.icc": ["intraclass"],
+    "stats.mixed": ["fit_random_intercept"],
+    "trial.model": ["TrialModel"],
+    "trial.run": ["Trial"],
+    "trial.size": ["sample_size"],
+    "uptake.calibration": ["calibrate_tracer", "validate_pipeline"],
+    "uptake.centiloid": ["CentiloidEquation", "centiloid_equation"],
+    "uptake.suvr": ["Region", "freesurfer_regions", "measure_suvr", "window_mean"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from positra.cli import demo, detect, fit, occupancy, simulate, tacs
+from positra.cli import agree, centiloid, demo, detect, fit, harmonize, occupancy, simulate, suvr, tacs, trial
 from positra.core.errors import InputError
 
 app = App(
@@ -18,8 +18,9 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-for command in (demo.demo, detect.detect, simulate.simulate, tacs.tacs, fit.fit, occupancy.occupancy):
-    app.command(command)
+for module in (agree, centiloid, demo, detect, fit, harmonize, occupancy, simulate, suvr, tacs, trial):
+    app.command(getattr(module, module.__name__.rpartition(".")[2]))
+app["simulate"].command(simulate.amyloid)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

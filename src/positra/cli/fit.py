@@ -136,7 +136,9 @@ def fit(
     settings, arterial, names = settings or Settings(), arterial or Blood(), model_labels(model)
     _check_inputs([needs_blood(name) for name in names], names, reference, arterial)
     with running(workers) as notes:
-        output = Output(out, [pet_or_tacs, *arterial.blood, *filter(None, [labels, arterial.population])])
+        masks = filter(None, [reference, mask, settings.k2_prime, arterial.blood_mask])
+        images = [Path(path) for text in masks for path in (text, text.rpartition(":")[0]) if Path(path).is_file()]
+        output = Output(out, [pet_or_tacs, *arterial.blood, *images, *filter(None, [labels, arterial.population])])
         subject = read_subject(pet_or_tacs, labels, radionuclide, unit, settings.end)
         weights = subject.weights(settings.weights)
         reference_curve = None if reference is None else subject.curve(reference, set_aside=True)
@@ -162,6 +164,7 @@ def fit(
         sources = {"ReferenceRegion": subject.describe(reference), "BloodType": "arterial"}
         sources |= {"BloodType": "image-derived"} if arterial.blood_mask else {}
         writer = FitWriter(output, scan_label(pet_or_tacs), sources)
+        output.discard("report.html", "summary.json")
         output.describe_dataset("Kinetic parameters")
         if blood is not None:
             writer.blood(blood)

@@ -97,6 +97,7 @@ def occupancy(
             found = replace(found, interval=(np.nan, np.nan), v_nd_interval=(np.nan, np.nan))
         each, label = lassen.occupancy(pair.before, pair.after, v_nd=found.v_nd), scan_label(drug)
         table = None
+        output.discard("report.html", "summary.json")
         output.describe_dataset("Occupancy")
         if pair.affine is not None:
             image = np.where(pair.used, each, np.nan).astype(np.float32)

@@ -109,6 +109,26 @@ def simulate(
     print(f"Truth:     {out / 'derivatives' / 'truth'}")
 
 
+def amyloid(*, out: Out, subjects: int = 1000, images: int = 12, seed: Seed = 0) -> None:
+    """Simulate a longitudinal cohort with PiB and florbetapir, as an example for every amyloid command.
+
+    Parameters
+    ----------
+    subjects
+        People in the cohort.
+    images
+        Scans to write as images too, in a schematic head.
+    """
+    from positra.io.cohort_simulation import write_cohort
+    from positra.io.output import Output
+    from positra.simulate.cohort import simulate_cohort
+
+    with running(None):
+        cohort = simulate_cohort(subjects, rng=seed)
+        write_cohort(Output(out), cohort, images=images, seed=seed)
+    print(f"Simulated {len(cohort.scans):,} scans of {subjects:,} people: {out / 'cohort.tsv'}")
+
+
 def _parse_frames(text: str) -> Frames:
     from positra.core.frames import Frames
 

@@ -183,8 +183,8 @@ class ComBat(Harmonizer):
         batches, features = len(self.design_.batches), values.shape[1]
         model = np.hstack([np.eye(batches)[layout.batch], layout.x])
         complete, ones = self._solver(model, layout.subject, batches), np.ones(len(model))
-        rows = model.shape[1], batches, batches, batches
-        found = _Estimates(*(np.zeros((n, features)) for n in rows), np.full(features, np.nan), np.zeros(features))
+        coefficients, (counts, means, squares) = np.zeros((model.shape[1], features)), np.zeros((3, batches, features))
+        found = _Estimates(coefficients, counts, means, squares, np.full(features, np.nan), np.zeros(features))
 
         def record(where: Any, fit: Regression, indicators: Array, terms: Any = slice(None)) -> None:
             counts = indicators.sum(axis=0)[:, None]

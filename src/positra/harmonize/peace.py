@@ -137,7 +137,7 @@ class PEACE(Harmonizer):
     def _description(self) -> str:
         return (
             f"by PEACE (Bilgel 2023) onto the scale of {self.design_.batches[self.reference_]}, with {self.chains} "
-            f"chains of {self.warmup} warm-up steps and {self.draws} draws of the No-U-Turn sampler ({self._diagnosis()})"
+            f"chains of {self.warmup} warm-up steps and {self.draws} draws of NUTS ({self._diagnosis()})"
         )
 
 

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from dateutil import parser
 
-from positra.core.errors import InputError
+from positra.core.errors import InputError, blame
 from positra.core.typing import Array
+from positra.io.files import existing
 from positra.io.tables import MISSING, Table
 
 _YEAR_LAST = re.compile(r"(\d\d?)[./-](\d\d?)[./-]\d\d(\d\d)?\b")
@@ -21,11 +23,11 @@ def labels(table: Table, column: int) -> list[str | None]:
     return [None if cell.casefold() in MISSING - _WORDS else cell for cell in table.texts(column)]
 
 
-def covariate(table: Table, column: int) -> pd.Series:
-    """A column as floats if most of its cells are numbers, and otherwise as labels."""
+def covariate(table: Table, column: int, categorical: bool = False) -> pd.Series:
+    """A column as floats if most of its cells are numbers (all, if it is `categorical`), and otherwise as labels."""
     cells = [cell for cell in table.texts(column) if cell.casefold() not in MISSING]
     numeric = sum(bool(re.fullmatch(r"[+\-\N{MINUS SIGN}]?[\d.,\s]+([eE][+-]?\d+)?", cell)) for cell in cells)
-    return pd.Series(table.numbers([column])[0] if 2 * numeric >= len(cells) else labels(table, column))
+    return pd.Series(table.numbers([column])[0] if (2 - categorical) * numeric >= len(cells) else labels(table, column))
 
 
 def require_filled(table: Table, column: int, values: Sequence[object] | Array | pd.Series) -> None:
@@ -35,6 +37,16 @@ def require_filled(table: Table, column: int, values: Sequence[object] | Array |
             f"{table.path}, line {table.lines[gaps[0]]}: {table.header[column]!r} is missing, as it is in "
             f"{len(gaps)} of {len(table.rows)} rows. Fill it in, or remove those rows."
         )
+
+
+def paths(table: Table, column: int) -> list[Path]:
+    """A column of files that exist. A relative path starts at the table's folder."""
+    require_filled(table, column, labels(table, column))
+    found = []
+    for line, cell in zip(table.lines, table.texts(column), strict=True):
+        with blame(f"{table.path}, line {line}"):
+            found.append(existing(table.path.parent / cell.replace("\\", "/")))
+    return found
 
 
 def with_columns(table: Table, columns: Sequence[int], values: Array) -> pd.DataFrame:

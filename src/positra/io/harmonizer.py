@@ -83,5 +83,6 @@ def _restore(record: dict[str, Any], arrays: dict[str, Array]) -> tuple[Harmoniz
         group, nested, key = name.partition("/")
         state[group] = state.get(group, {}) | {key: value} if nested else value
     grid = state.pop("grid", {})
-    vars(model).update({name: value for name, value in state.items() if name.endswith("_")})
+    for name in (name for name in state if name.endswith("_") and not name.startswith("_")):
+        setattr(model, name, state[name])
     return model, grid

@@ -28,7 +28,12 @@ def load_mask(path: FilePath, scan: Scan, *, labels: Sequence[int | str] | None 
     labels : sequence of int or str, optional
         The labels to take, by number or by their name in the segmentation's ``.tsv``. The default is all.
     """
-    path = Path(path)
+    region, affine = read_region(Path(path), labels)
+    return _onto_scan(region.view(np.uint8), affine, scan, Path(path)).astype(bool)
+
+
+def read_region(path: Path, labels: Sequence[int | str] | None = None) -> tuple[Mask, Array]:
+    """The region that `load_mask` reads, on its own grid, with its affine."""
     values, affine = read_volume(path)
     if labels is None:
         region = values > 0.5 if np.nanmax(values, initial=0) <= 1.001 else _every_label(values, path)
@@ -39,20 +44,25 @@ def load_mask(path: FilePath, scan: Scan, *, labels: Sequence[int | str] | None 
             if not part.any():
                 raise MaskError(f"{path}: the region {label} is empty. Pick labels that the segmentation holds.")
             region |= part
-    return _onto_scan(region.view(np.uint8), affine, scan, path).astype(bool)
+    return _usable(region, affine, path)
+
+
+def read_labels(path: Path) -> tuple[Array, Array, dict[int, str]]:
+    """A segmentation on its own grid, its affine, and the names in its ``.tsv`` if it has one."""
+    values, affine = read_volume(path)
+    return *_usable(_whole_numbers(values, path), affine, path), _names(path)
 
 
 def load_labels(path: FilePath, scan: Scan) -> tuple[Array, dict[int, str]]:
     """Read a segmentation onto the grid of `scan`, with the names in its ``.tsv`` if it has one."""
     path = Path(path)
-    values, affine = read_volume(path)
-    labels = _whole_numbers(values, path)
+    labels, affine, names = read_labels(path)
     resampled = _onto_scan(labels, affine, scan, path)
     lost = np.setdiff1d(labels[labels > 0], resampled[resampled > 0]) if resampled is not labels else np.empty(0)
     if len(lost):
         message = f"{path}: {len(lost)} labels, such as {lost[0]}, cover no voxel of the scan and are left out."
         warnings.warn(message, InputWarning, stacklevel=2)
-    return resampled, _names(path)
+    return resampled, names
 
 
 def _every_label(values: Array, path: Path) -> Mask:
@@ -102,11 +112,15 @@ def _label_number(label: int | str, path: Path) -> int:
         return list(names)[find_name(str(label).strip(), list(names.values()))]
 
 
-def _onto_scan(labels: Array, affine: Array, scan: Scan, path: Path) -> Array:
+def _usable(labels: Array, affine: Array, path: Path) -> tuple[Array, Array]:
     if not labels.any():
         raise MaskError(f"{path}: the mask is empty. Give an image with at least one voxel above zero.")
     if not np.isfinite(affine).all() or not np.linalg.det(affine):
         raise MaskError(f"{path}: its affine cannot be inverted. Repair the image's geometry.")
+    return labels, affine
+
+
+def _onto_scan(labels: Array, affine: Array, scan: Scan, path: Path) -> Array:
     resampled = resample_labels(labels, affine, scan.shape, scan.affine)
     if not resampled.any():
         raise MaskError(

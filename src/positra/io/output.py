@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -60,6 +61,18 @@ class Output:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def staged(self) -> Iterator[Output]:
+        """A hidden folder whose files move into this one only if the block ends without an error."""
+        nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
+        with TemporaryDirectory(prefix=".positra-", dir=nearest) as folder:
+            yield Output(Path(folder))
+            names = [str(path.relative_to(folder)) for path in Path(folder).rglob("*") if path.is_file()]
+            self.check(*names)
+            for name in names:
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).replace(self.folder / name)
 
     def text(self, name: str, content: str) -> None:
         with self.open(name) as stream:

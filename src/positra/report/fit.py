@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from positra.kinetics.graphical import Graphical
 from positra.kinetics.input_function import InputFunction
 from positra.kinetics.overview import Overview, unit_of
 from positra.report.page import Section, render_page
+from positra.report.tables import cell_text, table_rows
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_ROWS = 200
+    pass
 
 
 def fit_answer(overviews: Sequence[Overview]) -> list[str]:
@@ -37,23 +36,6 @@ def fit_answer(overviews: Sequence[Overview]) -> list[str]:
             f"{counts['flagged']:,} flagged{start}."
         )
     return lines
-
-
-def table_rows(table: pd.DataFrame) -> list[list[str]]:
-    """A table as text, with a last row that says how many more there are if it is long."""
-    rows = [[_cell(value) for value in row] for row in table.head(MAX_ROWS).itertuples(index=False)]
-    rest = [[f"and {len(table) - MAX_ROWS:,} more in the .tsv"]] if len(table) > MAX_ROWS else []
-    return [[str(name).replace("_", " ") for name in table.columns], *rows, *rest]
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return (
-            (f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{round(value, 8) + 0.0:.3g}")
-            if np.isfinite(value)
-            else ""
-        )
-    return str(value)
 
 
 def fit_report(
@@ -124,7 +106,7 @@ def _estimates(one: Overview) -> list[list[str]]:
     for name in _shown(one):
         values, spread = full[LABELS.get(name, name)], errors.get(name, np.full(len(full), np.nan))
         table[LABELS.get(name, name)] = [
-            _cell(float(value)) + (f"\N{NO-BREAK SPACE}±{round(error, 8):.2g}" if np.isfinite(error) else "")
+            cell_text(float(value)) + (f"\N{NO-BREAK SPACE}±{round(error, 8):.2g}" if np.isfinite(error) else "")
             for value, error in zip(values, spread, strict=True)
         ]
     return table_rows(table.assign(flags=full["flags"]))

@@ -10,8 +10,8 @@ import numpy as np
 from positra.core.typing import Array
 from positra.kinetics.occupancy import Occupancy
 from positra.report.canvas import BLUE, GREY, RED, canvas, to_png
-from positra.report.fit import table_rows
 from positra.report.page import Picture, Section, render_page
+from positra.report.tables import table_rows
 
 if TYPE_CHECKING:
     import pandas as pd
