@@ -103,7 +103,8 @@ class ComBat(Harmonizer):
         self.shrinkage = shrinkage
         self.mean_only = mean_only
 
-    def fit_arrays(self, values: Array, layout: Layout) -> None:
+    def fit_arrays(self, values: Array, layout: Layout, *, sets: int = 1) -> None:
+        """With several `sets`, the columns are that many tables side by side, each with its own priors."""
         if self.shrinkage not in ("parametric", "nonparametric", "none"):
             raise InputError(f"shrinkage is {self.shrinkage!r}. Give 'parametric', 'nonparametric' or 'none'.")
         if self.shrinkage == "nonparametric" and values.shape[1] > shrinkage.MAX_NONPARAMETRIC:
@@ -123,7 +124,7 @@ class ComBat(Harmonizer):
         self.sd_ = np.sqrt(np.where(np.isnan(found.variance), variance, found.variance))
         offsets = (found.coefficients[:batches] - self.mean_) * (found.counts > 0)
         self._keep(offsets, found.ratio)
-        self._shrink(offsets + found.means, found)
+        self._shrink(offsets + found.means, found, sets)
 
     def apply_arrays(self, values: Array, layout: Layout) -> Array:
         result, batch = np.empty_like(values), layout.batch
@@ -173,7 +174,7 @@ class ComBat(Harmonizer):
         return f"by {self.label} ({self._citation}), {how}"
 
     def _reference(self) -> int:
-        return -1 if self.reference is None else self.design_.position(self.reference)
+        return self.design_.position(self.reference)
 
     def _refuse(self, features: Mask, cause: str) -> None:
         if features.any():
@@ -212,33 +213,30 @@ class ComBat(Harmonizer):
         run_chunks(regress, features, size=_chunk_size(values), step="Fitting")
         return found
 
-    def _shrink(self, shift: Array, found: _Estimates) -> None:
+    def _shrink(self, shift: Array, found: _Estimates, sets: int) -> None:
         """Set `shift_` and `scale_`. A feature without variance stays out of the priors, and can only be shifted."""
         size = _FLAT * np.abs(found.coefficients[: len(shift)]).max(axis=0)
-        varies, reference = self.sd_ > size, self._reference()
-        self.shift_, self.scale_ = np.where(np.abs(shift) > size, shift, 0.0), np.ones_like(shift)
+        varies, shape = self.sd_ > size, (-1, len(size) // sets)
+        sd, self.shift_, self.scale_ = np.where(varies, self.sd_, np.inf), np.empty_like(shift), np.ones_like(shift)
 
-        def shrink(chunk: slice) -> None:
-            b = chunk.start
-            if b == reference:
-                self.shift_[b] = 0
-                return
-            k = np.flatnonzero(varies & (found.counts[b] > 0))
-            n, sd = found.counts[b, k], self.sd_[k]
-            g, d = shift[b, k] / sd, (found.squares[b, k] - n * found.means[b, k] ** 2) / np.maximum(n - 1, 1) / sd**2
+        def shrink(rows: slice) -> None:
+            n = found.counts[rows] * varies
+            g, d = shift[rows] / sd, (found.squares[rows] - n * found.means[rows] ** 2) / np.maximum(n - 1, 1) / sd**2
             if self.shrinkage != "none":
-                g, d = getattr(shrinkage, self.shrinkage)(g, d, n, mean_only=self.mean_only)
+                pool = getattr(shrinkage, self.shrinkage)
+                g, d = (
+                    x.reshape(n.shape) for x in pool(*(x.reshape(shape) for x in (g, d, n)), mean_only=self.mean_only)
+                )
             if not self.mean_only or self.shrinkage == "none":
-                lone = np.isin(np.arange(len(varies)), k[(n == 1) & (d < _FLAT)])
-                self._refuse(lone, f"one value in {self.design_.batches[b]!r}")
-            self.shift_[b, k] = g * sd
-            self.scale_[b, k] = 1 if self.mean_only else np.sqrt(np.where(d > _FLAT**2, d, 1))
+                for b, k in np.argwhere((n == 1) & (d < _FLAT)):
+                    self._refuse(np.arange(len(sd)) == k, f"one value in {self.design_.batches[rows.start + b]!r}")
+            self.shift_[rows] = np.where(n > 0, g * self.sd_, shift[rows] * (np.abs(shift[rows]) > size))
+            if not self.mean_only:
+                np.sqrt(d, out=self.scale_[rows], where=(n > 0) & (d > _FLAT**2))
 
-        if len(varies) > 10_000:
-            run_chunks(shrink, len(shift), size=1, step="Shrinking")
-        else:
-            for b in range(len(shift)):
-                shrink(slice(b, b + 1))
+        run_chunks(shrink, len(shift), size=max(_CHUNK_VALUES // len(sd), 1), step="Shrinking")
+        if self.reference is not None:
+            self.shift_[self._reference()], self.scale_[self._reference()] = 0, 1
 
 
 def _chunk_size(values: Array) -> int:

@@ -47,7 +47,7 @@ class CovBat(ComBat):
             shrinkage=shrinkage,
         )
 
-    def fit_arrays(self, values: Array, layout: Layout) -> None:
+    def fit_arrays(self, values: Array, layout: Layout) -> None:  # type: ignore[override]
         if not 0 < self.explained < 1:
             raise InputError(f"explained is {self.explained}. Give a share between 0 and 1, such as 0.95.")
         super().fit_arrays(values, layout)

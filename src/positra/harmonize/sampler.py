@@ -52,7 +52,7 @@ def sample(
         rng = np.random.default_rng(seed)
         starts = {name: rng.normal(size=(chains, *shape)) for name, shape in shapes.items()}
         run = MCMC(
-            NUTS(potential_fn=energy, step_size=0.1, max_tree_depth=8),
+            NUTS(potential_fn=jax.jit(energy), step_size=0.1, max_tree_depth=8),
             num_warmup=warmup,
             num_samples=draws,
             num_chains=chains,

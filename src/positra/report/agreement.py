@@ -61,9 +61,9 @@ def agreement_report(found: Agreement, notes: Sequence[str]) -> str:
     ]
     methods = (
         f"Following Yang et al. 2024, scans of one person within {found.within_days:g} days were paired, and each "
-        f"method was trained on the other {found.n_training:,} scans. Agreement was measured by ICC2 and ICC3 (Shrout and "
-        "Fleiss 1979), bias and mean absolute error. Methods were ranked by mean regional ICC2, with intervals from a "
-        "jackknife over people. "
+        f"method was trained on the other {found.n_training:,} scans. Agreement was measured by ICC2 and ICC3 "
+        "(Shrout and Fleiss 1979), bias and mean absolute error. Methods were ranked by mean regional ICC2, with "
+        "intervals from a jackknife over people. "
     ) + " ".join(f"{name}: {text}" for name, text in found.descriptions.items())
     answer = agreement_answer(found)
     return render_page(

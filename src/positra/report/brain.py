@@ -57,7 +57,7 @@ _VIEWS = {
     "Left, inside": "dk/medial_left",
     "Right, inside": "dk/medial_right",
     "Right, outside": "dk/lateral_right",
-    "Deep nuclei": "aseg/Coronal",
+    "Deep: left, right": "aseg/Coronal",
 }
 
 

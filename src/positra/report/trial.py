@@ -96,8 +96,9 @@ def trial_report(
     methods = (
         f"Following Yang et al. 2024, {found.runs:,} trials of {per_arm} people an arm were simulated for each cell, "
         f"from random-intercept models for each tracer and region, {source}. Visits were {visits}. A person switched "
-        f"tracer at most once, and their intercepts under the two had a correlation of {trial.correlation:g}. Arm by time was "
-        f"tested by a one-sided likelihood-ratio test at {trial.alpha:g}, beside age, time, sex, APOE, tracer and arm. "
+        f"tracer at most once, and their intercepts under the two had a correlation of {trial.correlation:g}. "
+        f"Arm by time was tested by a one-sided likelihood-ratio test at {trial.alpha:g}, beside age, time, sex, APOE, "
+        "tracer and arm. "
     ) + " ".join(f"{key}: {one.methods()}" for key, one in trial.harmonizers.items())
     return render_page(title="Simulated trials", answer=answer, sections=sections, methods=methods, notes=notes)
 

@@ -19,6 +19,7 @@ from positra.core.typing import Array, Mask
 from positra.harmonize.base import Harmonizer
 from positra.harmonize.candidates import CROSS_SECTIONAL, LONGITUDINAL, ON_REQUEST, Equations, candidates
 from positra.harmonize.design import Layout
+from positra.harmonize.longitudinal import LongitudinalComBat
 from positra.stats.mixed import last_term_test
 from positra.trial.model import People, TrialModel
 
@@ -230,15 +231,15 @@ class Trial:
             both = both[..., tested].reshape(2 * scans, -1)
             yield from (both.take(tracer * scans + rows, axis=0) for tracer in tracers)
             return
-        model = copy(model)
+        assert isinstance(model, LongitudinalComBat)
+        model, sets = copy(model), len(effects)
         for tracer in tracers:
-            chosen = values[tracer, rows]
+            chosen = values[tracer, rows].reshape(scans, -1)
             if 2 <= tracer.sum() <= scans - 2:
                 layout = Layout(batch[tracer], _separable([tracer], x), run.people.subject)
-                for e in range(len(effects)):
-                    model.fit_arrays(own := chosen[:, e].copy(), layout)
-                    chosen[:, e] = model.apply_arrays(own, layout)
-            yield chosen[..., tested].reshape(scans, -1)
+                model.fit_arrays(chosen, layout, sets=sets)
+                chosen = model.apply_arrays(chosen, layout)
+            yield chosen.reshape(scans, sets, -1)[..., tested].reshape(scans, -1)
 
 
 def check_grid(per_arm: int, mixes: Sequence[float], effects: Sequence[float], runs: int) -> None:
