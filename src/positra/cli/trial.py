@@ -104,18 +104,13 @@ def trial(
             ranking = found.ranking(model.main_feature)
             best = ranking["method"][0]
             sizes = [sample_size(study, e, power=power, method=best, mix=size_mix, runs=runs) for e in effects[1:]]
-        sized = (
-            pd.DataFrame(sizes, dtype=object)
-            .infer_objects()
-            .convert_dtypes(convert_string=False, convert_floating=False)
-        )
         output.discard("report.html", "summary.json", "sample_size.tsv")
         if table:
             output.table("parameters.tsv", model.parameters)
         output.table("power.tsv", found.to_frame())
         output.table("mean_power.tsv", found.means())
         if sizes:
-            output.table("sample_size.tsv", sized)
+            output.table("sample_size.tsv", pd.DataFrame(sizes))
         results = {"best": best, "ranking": ranking.to_dict("records"), "sample_size": [one._asdict() for one in sizes]}
         settings |= {"per_arm": per_arm, "mixes": mixes, "effects": effects, "runs": runs, "power": power}
         output.summary("trial", results | {"tracers": model.tracers}, settings | {"size_mix": size_mix}, notes)

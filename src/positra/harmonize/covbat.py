@@ -65,7 +65,8 @@ class CovBat(ComBat):
         if len(self.components_):
             scores = ComBat(self.batch, reference=self.reference, shrinkage="none")
             scores.design_, scores.features_ = self.design_, None
-            scores.fit_arrays(residuals @ self.components_.T, Layout(layout.batch, layout.x[:, :0]))
+            observed = np.where(present.any(axis=1, keepdims=True), residuals @ self.components_.T, np.nan)
+            scores.fit_arrays(observed, Layout(layout.batch, layout.x[:, :0]))
             self.score_scale_ = 1 / scores.scale_ - 1
             self.score_shift_ = -scores.mean_ * self.score_scale_ - scores.shift_ / scores.scale_
 

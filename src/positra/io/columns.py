@@ -83,9 +83,10 @@ def days(table: Table, column: int) -> Array:
 def _day(text: str, day_first: bool) -> int | None:
     if text.isdecimal() and len(text) != 8:
         return None
+    day_first &= bool(_YEAR_LAST.match(text))
     try:  # a part that the text lacks would come from the default, so two defaults must agree
         found = {
-            parser.parse(text, default, dayfirst=day_first and bool(_YEAR_LAST.match(text)), ignoretz=True).toordinal()
+            parser.parse(text, default=default, dayfirst=day_first, ignoretz=True).toordinal()
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
         }
     except (ValueError, OverflowError):

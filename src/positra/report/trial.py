@@ -14,6 +14,10 @@ from positra.trial.run import MOST_PER_ARM, Trial, TrialPower
 from positra.trial.size import SampleSize
 
 _MOST_EFFECTS = 5
+_RATES = (
+    "Time is in years. The error under unequal mixes comes from the gap between the tracers' rates. Where these were "
+    "fitted, that gap includes their sampling error, and any difference in who had which tracer at what stage."
+)
 _SIZE_LIMITS = "The model gives everyone in an arm one rate of change, and nobody drops out: a real trial needs more."
 
 
@@ -79,7 +83,7 @@ def trial_report(
     sections.append(
         Section(
             heading="Generating models",
-            text=f"For {name}. Time is in years.",
+            text=f"For {name}. {_RATES}",
             table=table_rows(own.drop(columns="name")),
         )
     )

@@ -172,7 +172,7 @@ class TrialModel:
         if not later.any():
             raise InputError("nobody has scans more than three months apart, so no rate of change can be estimated.")
         people = traits[gaps.isna()].to_numpy()
-        parameters = pd.concat(rows, ignore_index=True)[["tracer", "name", *FIXED, *SPREADS, *SHARED]]
+        parameters = pd.concat(rows, ignore_index=True)[["tracer", "name", *FIXED, *SPREADS, *SHARED, "time_se"]]
         return cls(parameters, Enrolment(people, scans[scans > 1], gaps[later].to_numpy()), cohort)
 
     def draw(self, people: People, rng: np.random.Generator, correlation: float = 1.0) -> Array:
@@ -227,8 +227,9 @@ def _fit(x: Array, values: pd.DataFrame, subject: pd.Series) -> pd.DataFrame:
         parts[1, present, k] = fit.residuals()[:, 0]
         parts[0, present, k] = y[present] - fixed[0] - x[present] @ fixed[1:] - parts[1, present, k]
         rows.append([name, *fixed, np.sqrt(fit.subject_variance[0]), np.sqrt(fit.residual_variance[0])])
+        rows[-1].append(fit.standard_error[1 + varies[0], 0])
     loadings = {name: _loadings(part) for name, part in zip(SHARED, parts, strict=True)}
-    return pd.DataFrame(rows, columns=["name", *FIXED, *SPREADS]).assign(**loadings)
+    return pd.DataFrame(rows, columns=["name", *FIXED, *SPREADS, "time_se"]).assign(**loadings)
 
 
 def _loadings(parts: Array) -> Array:
