@@ -98,7 +98,7 @@ def measure(case: str, who: str) -> None:
     imports = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     scans, values = scans_and_values("test" if case == "tests" else case)
     work, times, began = job(case, who, scans, values), [], time.perf_counter()
-    while time.perf_counter() - began < 6 and len(times) < 2000:
+    while (time.perf_counter() - began < 6 and len(times) < 2000) or (who == "positra" and len(times) < 3):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

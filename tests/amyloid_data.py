@@ -30,7 +30,7 @@ def sites(seed=0, scans=120, features=6):
 
 
 def bimodal(seed=0, scans=300, features=8):
-    """20% of batch a and 70% of batch b are positive. Returns the table, the values without batch effects, the shifts."""
+    """20% of batch a and 70% of batch b are positive. Returns the table, its true values and the shifts."""
     rng = np.random.default_rng(seed)
     second, age = np.arange(scans) >= scans // 2, rng.normal(70, 8, scans)
     positive = rng.random(scans) < np.where(second, 0.7, 0.2)

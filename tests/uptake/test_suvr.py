@@ -66,7 +66,7 @@ def test_a_segmentation_on_another_grid_samples_the_same_places():
     found = measure_suvr(field((52, 52, 52), coarse), coarse, *positra.freesurfer_regions(HEAD, AFFINE)).values
     fine = field(HEAD.shape, AFFINE)
     for name, label in LABELS.items():
-        assert found[name] == pytest.approx(fine[HEAD == label].mean() / fine[np.isin(HEAD, [8, 47])].mean(), rel=1e-5)
+        assert found[name] == pytest.approx(fine[label == HEAD].mean() / fine[np.isin(HEAD, [8, 47])].mean(), rel=1e-5)
 
 
 def test_two_scanners_agree_once_smoothed_to_one_resolution():

@@ -15,7 +15,7 @@ from positra.harmonize.base import Harmonizer, Names
 from positra.harmonize.design import Layout, independent
 
 Shrinkage = Literal["parametric", "nonparametric", "none"]
-_CHUNK_VALUES = 131_072  # a chunk and its temporaries stay in the cache
+_CHUNK_VALUES = 262_144  # a chunk and its temporaries stay in the cache
 _FLAT = 1e-9
 
 
@@ -118,13 +118,15 @@ class ComBat(Harmonizer):
             weights = weights * (np.arange(batches) == self._reference())[:, None]
             self._refuse((weights.sum(axis=0) < 2) & found.counts.any(axis=0), "too few values in the reference batch")
         total = np.maximum(weights.sum(axis=0), 1)
-        self.counts_, self.coefficients_ = found.counts.astype(np.int32), found.coefficients[batches:]
-        self.mean_ = (weights * found.coefficients[:batches]).sum(axis=0) / total
+        self.counts_, self.coefficients_ = found.counts, found.coefficients[batches:].copy()
+        self.mean_ = np.einsum("bk,bk->k", weights, found.coefficients[:batches]) / total
         variance = np.sum(found.squares, axis=0, where=weights > 0) / total
         self.sd_ = np.sqrt(np.where(np.isnan(found.variance), variance, found.variance))
-        offsets = (found.coefficients[:batches] - self.mean_) * (found.counts > 0)
+        offsets = found.coefficients[:batches]  # in place, as images have many features
+        size = _FLAT * np.maximum(offsets.max(axis=0), -offsets.min(axis=0))
+        np.subtract(offsets, self.mean_, out=offsets, where=found.counts > 0)
         self._keep(offsets, found.ratio)
-        self._shrink(offsets + found.means, found, sets)
+        self._shrink(offsets, size, found, sets)
 
     def apply_arrays(self, values: Array, layout: Layout) -> Array:
         result, batch = np.empty_like(values), layout.batch
@@ -184,7 +186,8 @@ class ComBat(Harmonizer):
         batches, features = len(self.design_.batches), values.shape[1]
         model = np.hstack([np.eye(batches)[layout.batch], layout.x])
         complete, ones = self._solver(model, layout.subject, batches), np.ones(len(model))
-        coefficients, (counts, means, squares) = np.zeros((model.shape[1], features)), np.zeros((3, batches, features))
+        coefficients, counts = np.zeros((model.shape[1], features)), np.zeros((batches, features), np.int32)
+        means, squares = np.zeros((2, batches, features))
         found = _Estimates(coefficients, counts, means, squares, np.full(features, np.nan), np.zeros(features))
 
         def record(where: Any, fit: Regression, indicators: Array, terms: Any = slice(None)) -> None:
@@ -213,15 +216,14 @@ class ComBat(Harmonizer):
         run_chunks(regress, features, size=_chunk_size(values), step="Fitting")
         return found
 
-    def _shrink(self, shift: Array, found: _Estimates, sets: int) -> None:
-        """Set `shift_` and `scale_`. A feature without variance stays out of the priors, and can only be shifted."""
-        size = _FLAT * np.abs(found.coefficients[: len(shift)]).max(axis=0)
+    def _shrink(self, offsets: Array, size: Array, found: _Estimates, sets: int) -> None:
+        """Set `shift_` and `scale_`. A feature with an SD under `size` stays out of the priors, and is only shifted."""
         varies, shape = self.sd_ > size, (-1, len(size) // sets)
-        sd, self.shift_, self.scale_ = np.where(varies, self.sd_, np.inf), np.empty_like(shift), np.ones_like(shift)
+        sd, self.shift_, self.scale_ = np.where(varies, self.sd_, np.inf), np.empty_like(offsets), np.ones_like(offsets)
 
         def shrink(rows: slice) -> None:
-            n = found.counts[rows] * varies
-            g, d = shift[rows] / sd, (found.squares[rows] - n * found.means[rows] ** 2) / np.maximum(n - 1, 1) / sd**2
+            n, shift = found.counts[rows] * varies.astype(float), offsets[rows] + found.means[rows]
+            g, d = shift / sd, (found.squares[rows] - n * found.means[rows] ** 2) / np.maximum(n - 1, 1) / sd**2
             if self.shrinkage != "none":
                 pool = getattr(shrinkage, self.shrinkage)
                 g, d = (
@@ -230,11 +232,11 @@ class ComBat(Harmonizer):
             if not self.mean_only or self.shrinkage == "none":
                 for b, k in np.argwhere((n == 1) & (d < _FLAT)):
                     self._refuse(np.arange(len(sd)) == k, f"one value in {self.design_.batches[rows.start + b]!r}")
-            self.shift_[rows] = np.where(n > 0, g * self.sd_, shift[rows] * (np.abs(shift[rows]) > size))
+            self.shift_[rows] = np.where(n > 0, g * self.sd_, shift * (np.abs(shift) > size))
             if not self.mean_only:
                 np.sqrt(d, out=self.scale_[rows], where=(n > 0) & (d > _FLAT**2))
 
-        run_chunks(shrink, len(shift), size=max(_CHUNK_VALUES // len(sd), 1), step="Shrinking")
+        run_chunks(shrink, len(offsets), size=max(50_000 // len(sd), 1), step="Shrinking")
         if self.reference is not None:
             self.shift_[self._reference()], self.scale_[self._reference()] = 0, 1
 

@@ -1,5 +1,6 @@
 """The linear model with a random intercept for each subject, for many responses at once."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class RandomInterceptFit:
     ratio: Array
     residual_variance: Array
     reml: bool
-    _spread: Array
+    _deviance: Array
     _data: tuple[Array, Array, Array]
 
     @property
@@ -44,9 +45,7 @@ class RandomInterceptFit:
     @property
     def log_likelihood(self) -> Array:
         """The restricted one, for a REML fit."""
-        freedom = len(self._data[0]) - self.reml * len(self.coefficients)
-        deviance = freedom * (1 + np.log(2 * np.pi * self.residual_variance)) + self._spread
-        return -(deviance + (np.linalg.slogdet(self._information())[1] if self.reml else 0)) / 2
+        return -(self._deviance + (np.linalg.slogdet(self._information())[1] if self.reml else 0)) / 2
 
     @property
     def intercepts(self) -> Array:
@@ -99,18 +98,17 @@ def fit_random_intercept(x: ArrayLike, y: ArrayLike, subject: ArrayLike, *, reml
     """
     data = _checked(x, y, subject)
     width = data[0].shape[1] + 1
-    ((ratio, squares, spread),), (coefficients,) = _maximize(data, [width], reml)
-    return RandomInterceptFit(coefficients, ratio, squares / (len(data[0]) - reml * width), reml, spread, data)
+    ((ratio, variance, deviance),), (coefficients,) = _maximize(data, [width], reml)
+    return RandomInterceptFit(coefficients, ratio, variance, reml, deviance, data)
 
 
 def last_term_test(x: ArrayLike, y: ArrayLike, subject: ArrayLike) -> LastTermTest:
     """Compare maximum-likelihood fits with and without the last column of `x`. See `fit_random_intercept`."""
     data = _checked(x, y, subject)
-    rows, columns = data[0].shape
-    (null, full), coefficients = _maximize(data, [columns, columns + 1], False)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        chi_square = np.maximum(rows * np.log(null[1] / full[1]) + null[2] - full[2], 0)
-    return LastTermTest(coefficients[1, -1], chi_square, np.copysign(np.sqrt(chi_square), coefficients[1, -1]))
+    columns = data[0].shape[1]
+    scalars, coefficients = _maximize(data, [columns, columns + 1], False)
+    chi_square, estimate = np.maximum(scalars[0, 2] - scalars[1, 2], 0), coefficients[1, -1]
+    return LastTermTest(estimate, chi_square, np.copysign(np.sqrt(chi_square), estimate))
 
 
 def predict_intercepts(residuals: Array, subject: Array, ratio: Array) -> Array:
@@ -128,21 +126,29 @@ def _summing(subject: Array) -> csr_array:
 
 
 def _checked(x: ArrayLike, y: ArrayLike, subject: ArrayLike) -> tuple[Array, Array, Array]:
-    x, y, subject = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float), np.asarray(subject)
+    x, y, subject = _plain(x, float), _plain(y, float), _plain(subject, None)
     if subject.ndim != 1 or not len(x) == len(y) == len(subject) > 0:
         raise InputError(f"x, y and subject have {len(x)}, {len(y)} and {subject.size} rows. Give each one per scan.")
-    names = np.unique(subject)
-    if not 1 < len(names) < len(subject):
+    numbered = subject.dtype == np.intp and subject.view(np.uintp).max() < len(subject)
+    if not numbered or np.count_nonzero(counts := np.bincount(subject)) < len(counts):
+        _, subject, counts = np.unique(subject, return_inverse=True, return_counts=True)
+    if not 1 < len(counts) < len(subject):
         raise InputError(
-            f"there are {len(subject)} scans of {len(names)} subjects, so variance within subjects cannot be told "
+            f"there are {len(subject)} scans of {len(counts)} subjects, so variance within subjects cannot be told "
             "from that between them. Give several subjects, some with repeated scans."
         )
-    return x.reshape(len(x), -1), names.searchsorted(subject), y.reshape(len(y), -1)
+    return x.reshape(len(x), -1), subject, y.reshape(len(y), -1)
+
+
+def _plain(values: ArrayLike, dtype: type | None) -> Array:
+    """Contiguous and writable, as pandas' arrays are not: any other kind would be compiled for afresh."""
+    array: Array = np.ascontiguousarray(values, dtype)
+    return array if array.flags.writeable else array.copy()
 
 
 def _maximize(data: tuple[Array, Array, Array], widths: list[int], reml: bool) -> tuple[Array, Array]:
     scalars, coefficients, independence = maximize(*data, np.array(widths), reml)
-    if not np.isfinite(coefficients).all() and not (np.isfinite(data[0]).all() and np.isfinite(data[2]).all()):
+    if not math.isfinite(coefficients.sum()) and not (np.isfinite(data[0]).all() and np.isfinite(data[2]).all()):
         raise InputError("the model's data hold a missing or infinite value. Leave those rows out.")
     if independence < 1e-11 or len(data[0]) <= widths[-1]:
         raise InputError("a fixed effect is constant, or follows from the others. Leave it out, or give more scans.")

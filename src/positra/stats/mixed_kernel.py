@@ -23,7 +23,7 @@ def maximize(x: Array, subject: Array, y: Array, widths: Array, reml: bool) -> t
     Returns
     -------
     scalars : ndarray, shape (n_widths, 3, n_responses)
-        L, the residual sum of squares, and the sum over subjects of log(1 + n L).
+        L, the residual variance, and the deviance (for REML, without the log determinant of the information).
     coefficients : ndarray, shape (n_widths, 1 + n_columns, n_responses)
     independence : float
         The least share of a column of the design that the columns before it leave unexplained.
@@ -32,17 +32,15 @@ def maximize(x: Array, subject: Array, y: Array, widths: Array, reml: bool) -> t
     counts = np.bincount(subject)
     sizes, subjects, group = _groups(counts)
     means, within = np.zeros((len(counts), p)), np.zeros((rows, p))
-    for i in range(rows):
-        for a in range(p):
-            within[i, a] = x[i, a - 1] - x[0, a - 1] if a else 1.0  # centred on the first row, for precision
-            means[subject[i], a] += within[i, a]
-    for j in range(len(counts)):
-        for a in range(p):
-            means[j, a] /= counts[j]
-    xx = np.zeros((len(sizes), p, p))
-    for i in range(rows):
-        for a in range(p):
+    share = 1.0 / counts
+    means[:, 0] = 1.0
+    for a in range(1, p):
+        for i in range(rows):
+            within[i, a] = x[i, a - 1] - x[0, a - 1]  # centred on the first row, for precision
+            means[subject[i], a] += within[i, a] * share[subject[i]]
+        for i in range(rows):
             within[i, a] -= means[subject[i], a]
+    xx = np.zeros((len(sizes), p, p))
     xx[0] = np.dot(within.T, within)
     for j in range(len(counts)):
         for a in range(p):
@@ -68,19 +66,20 @@ def maximize(x: Array, subject: Array, y: Array, widths: Array, reml: bool) -> t
                 whole = 0.0
                 for g in range(len(sizes)):
                     whole += weights[0, g, 0] * xx[g, a, a]
-                share = h[0, a, a, 0] / whole
-                independence = min(independence, share) if share > 0 else 0.0
+                left = h[0, a, a, 0] / whole
+                independence = min(independence, left) if left > 0 else 0.0
             for a in range(q - 1, -1, -1):  # back-substitution leaves the coefficients in the row of y
                 value = load(h, (0, q, a, 0))
                 for b in range(a + 1, q):
                     value = value - load(h, (0, b, a, 0)) * load(h, (0, q, b, 0))
                 store(h, (0, q, a, 0), value / load(h, (0, a, a, 0)))
             for lane in range(lanes):
-                k, spread = first + lane, 0.0
+                k, freedom = first + lane, rows - q * reml
+                variance = max(h[0, q, q, lane], 0.0) / freedom
+                deviance = freedom * (1 + np.log(2 * np.pi * variance)) if variance > 0 else np.nan
                 for g in range(1, len(sizes)):
-                    spread -= subjects[g] * np.log(weights[0, g, lane])
-                scalars[model, 0, k], scalars[model, 1, k] = ratio[lane], max(h[0, q, q, lane], 0.0)
-                scalars[model, 2, k] = spread
+                    deviance -= subjects[g] * np.log(weights[0, g, lane])
+                scalars[model, 0, k], scalars[model, 1, k], scalars[model, 2, k] = ratio[lane], variance, deviance
                 intercept = h[0, q, 0, lane] + y[0, k]
                 for a in range(1, q):
                     coefficients[model, a, k] = h[0, q, a, lane]
