@@ -94,7 +94,8 @@ def job(case: str, who: str, scans: pd.DataFrame, values: Any) -> Callable[[], A
 def measure(case: str, who: str) -> None:
     """Print the best time, and the peak memory beyond that of the imports over the size of the input."""
     warnings.simplefilter("ignore")
-    job(case, who, *scans_and_values("test"))
+    if case == "voxels":
+        job(case, who, *scans_and_values("combat"))()
     imports = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     scans, values = scans_and_values("test" if case == "tests" else case)
     work, times, began = job(case, who, scans, values), [], time.perf_counter()

@@ -17,8 +17,21 @@ def test_links_lead_to_pages_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-@pytest.mark.parametrize("name", ["detecting.md", "simulating.md", "models/ntpet.md"])
-def test_examples_run(name):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "detecting.md",
+        "simulating.md",
+        "models/ntpet.md",
+        "centiloid.md",
+        "harmonizing.md",
+        "agreement.md",
+        "trials.md",
+        "suvr.md",
+    ],
+)
+def test_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})
