@@ -83,7 +83,7 @@ def test_a_calibration_gives_equations_that_convert_and_invert(run, sim, tmp_pat
 
 @pytest.mark.parametrize("form", ["csv", "continental", "xlsx"])
 def test_harmonize_hands_back_every_other_cell_unchanged(run, tmp_path, form):
-    table = sites().assign(note=["", "-5", "n/a", "#1, left", "1e3", "=A1"] * 20)
+    table = sites().assign(note=["", "-5", "n/a", "#1,\nleft", "1e3", "=A1"] * 20)
     table.loc[3, "f1"], table.loc[5, "id"] = np.nan, "#005"
     path = tmp_path / f"table.{'xlsx' if form == 'xlsx' else 'csv'}"
     if form == "xlsx":

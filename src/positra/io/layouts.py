@@ -12,7 +12,7 @@ from positra.core.typing import Array
 from positra.io.columns import labels
 from positra.io.tables import Table
 from positra.uptake.centiloid import standard_reference
-from positra.uptake.regions import SUMMARY, region_of
+from positra.uptake.regions import LABELS, SUMMARY, region_of
 from positra.uptake.tracers import standard_tracer
 
 PUP_ID = "PUP_PUPTIMECOURSEDATA ID"
@@ -67,7 +67,7 @@ class Layout:
                     f"{self.table.path}: {titles[columns[region]]!r} and {titles[i]!r} are the same region. Pick the "
                     "columns by name."
                 )
-        return dict(sorted(columns.items(), key=lambda item: item[0] != SUMMARY))
+        return {region: columns[region] for region in (SUMMARY, *LABELS) if region in columns}
 
     def suvr(self, columns: Sequence[int]) -> Array:
         """Rows by columns. ADNI's regions are divided by the whole cerebellum, and its codes below 0 are gaps."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from io import StringIO
 from pathlib import Path
 from typing import TypeVar
 
@@ -140,7 +141,7 @@ def read_table(path: FilePath, required: Mapping[str, Sequence[str]], *, whole: 
 
 
 def _from_text(path: Path, required: Mapping[str, Sequence[str]]) -> tuple[list[str], _Rows] | None:
-    lines = read_text(path).split("\n")
+    lines = list(StringIO(read_text(path)))
     for separators in ("\t;,|", " "):
         starts = [
             (header, (first + 1, separator))
