@@ -39,7 +39,7 @@ class Term:
     def learn(cls, scans: pd.DataFrame, name: str, *, categorical: bool, smooth: bool) -> Term:
         column = _column(scans, name)
         numeric = not categorical and column.dtype.kind in "biuf"
-        levels = [] if numeric else _levels(column)
+        levels = [] if numeric else levels_of(column)
         if (column.nunique() if numeric else len(levels)) < 2:
             raise InputError(f"the covariate {name!r} is the same in every scan. Leave it out.")
         if smooth and (not numeric or column.nunique() < 4):
@@ -56,7 +56,7 @@ class Term:
     def columns(self, scans: pd.DataFrame) -> Array:
         column = _column(scans, self.name)
         if self.levels:
-            return np.eye(len(self.levels))[_codes(column, self.levels, "level"), 1:]
+            return np.eye(len(self.levels))[codes_of(column, self.levels, "level"), 1:]
         if column.dtype.kind not in "biuf":
             raise InputError(f"{self.name!r} held numbers in training, but holds {column.iloc[0]!r}. Code it the same.")
         return (column.to_numpy(float)[:, None] - self.mean) / self.sd
@@ -90,7 +90,7 @@ class Design:
         smooth: Sequence[str] = (),
         subject: str | None = None,
     ) -> Design:
-        batches = _levels(_column(scans, batch))
+        batches = levels_of(_column(scans, batch))
         if not 2 <= len(batches) <= MAX_BATCHES:
             cause = f"only {batches[0]!r}" if len(batches) == 1 else f"{len(batches)} values"
             raise InputError(f"the column {batch!r} holds {cause}. Give from 2 to {MAX_BATCHES} batches.")
@@ -111,16 +111,16 @@ class Design:
         return sum(len(term.knots) - 2 for term in self.terms if term.knots)
 
     def position(self, batch: Any) -> int:
-        return int(_codes(pd.Series([batch], name=self.batch), self.batches, "batch")[0])
+        return int(codes_of(pd.Series([batch], name=self.batch), self.batches, "batch")[0])
 
     def layout(self, scans: pd.DataFrame) -> Layout:
         blocks = [term.columns(scans) for term in self.terms] + [t.bends(scans) for t in self.terms if t.knots]
         subject = None if self.subject is None else pd.factorize(_column(scans, self.subject))[0]
-        batch = _codes(_column(scans, self.batch), self.batches, "batch")
+        batch = codes_of(_column(scans, self.batch), self.batches, "batch")
         return Layout(batch, np.hstack([np.empty((len(scans), 0)), *blocks]), subject)
 
     def _check(self, scans: pd.DataFrame) -> None:
-        batch = _codes(_column(scans, self.batch), self.batches, "batch")
+        batch = codes_of(_column(scans, self.batch), self.batches, "batch")
         if lone := [self.batches[i] for i in np.flatnonzero(np.bincount(batch) == 1)]:
             raise InputError(
                 f"{_listing(lone)} in the column {self.batch!r} {'has' if len(lone) == 1 else 'each have'} one scan, "
@@ -160,12 +160,12 @@ def _label(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _levels(column: pd.Series) -> list[str]:
+def levels_of(column: pd.Series) -> list[str]:
     spellings = {label.casefold(): label for label in map(_label, column.unique().tolist()[::-1])}
     return [spellings[key] for key in sorted(spellings)]
 
 
-def _codes(column: pd.Series, levels: list[str], kind: str) -> Array:
+def codes_of(column: pd.Series, levels: list[str], kind: str) -> Array:
     codes, values = pd.factorize(column)
     known, found = {level.casefold(): i for i, level in enumerate(levels)}, [_label(x) for x in values.tolist()]
     if unseen := [label for label in found if label.casefold() not in known]:

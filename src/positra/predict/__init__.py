@@ -1,0 +1,1 @@
+"""Models of outcome, and their honest validation."""
