@@ -88,4 +88,4 @@ def test_what_cannot_be_compared_is_named(study):
     with pytest.raises(InputError, match="outside the pairs"):
         compare_tracers(scans.iloc[pairs.ravel()], methods=["combat"])
     with pytest.warns(InputWarning, match="1 of .* scans lack apoe"):
-        compare_tracers(scans.assign(apoe=scans.apoe.mask(scans.index == 0)), methods=["raw"])
+        compare_tracers(scans.assign(apoe=scans.apoe.mask(scans.index == 0)), methods=["combat-covariates"])

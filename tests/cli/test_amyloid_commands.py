@@ -166,3 +166,32 @@ def test_trial_runs_from_a_cohort_and_again_from_the_parameters_that_it_wrote(ru
         assert read(out / "sample_size.tsv").per_arm.item() < 50
     read(sim / "cohort.tsv").drop(columns="pipeline").to_csv(bare := tmp_path / "bare.csv", index=False)
     assert "no cut-off" in refused(run, tmp_path / "none", "trial", bare)
+
+
+def test_harmonized_suvrs_take_the_reference_tracers_equation_or_none(run, sim, tmp_path):
+    options = sim / "cohort.tsv", "--batch", "tracer", "--features", "suvr_*", "-o", tmp_path / "h"
+    assert run("harmonize", *options)[0] == 0
+    assert "harmonized onto a scale" in refused(run, tmp_path / "cl", "centiloid", tmp_path / "h/harmonized.tsv")
+    assert run("harmonize", *options, "--reference", "pib")[0] == 0
+    assert run("centiloid", tmp_path / "h/harmonized.tsv", "-o", tmp_path / "cl")[0] == 0
+    found = read(tmp_path / "cl/centiloid.tsv")
+    assert found.centiloid_summary.to_numpy() == pytest.approx(111.8 * found.suvr_summary - 119.3, abs=1e-5)
+
+
+def test_an_equation_of_ones_own_is_refused_for_another_pipeline(run, sim, tmp_path):
+    (own := tmp_path / "own.csv").write_text("tracer,pipeline,reference,slope,intercept\nFBP,pup-rsf,cg,53,-43")
+    assert "is for pup-rsf" in refused(run, tmp_path / "out", "centiloid", sim / "cohort.tsv", "--equations", own)
+
+
+def test_adnis_code_for_a_gap_is_not_harmonized(run, tmp_path):
+    table = sites(features=2).rename(columns={"id": "RID", "f0": "SUMMARY_SUVR", "f1": "LEFT_PUTAMEN_SUVR"})
+    table.assign(SUMMARY_SUVR=table.SUMMARY_SUVR.mask(table.index == 2, -4)).to_csv(path := tmp_path / "adni.csv")
+    assert run("harmonize", path, "--batch", "site", "--features", "*_SUVR", "-o", tmp_path / "out")[0] == 0
+    assert read(tmp_path / "out/harmonized.tsv").SUMMARY_SUVR.isna().tolist() == (table.index == 2).tolist()
+
+
+def test_another_subjects_freesurfer_folder_is_refused(run, sim, tmp_path):
+    (labels := tmp_path / "sub-9999/mri/aparc+aseg.nii.gz").parent.mkdir(parents=True)
+    labels.write_bytes((sim / "images/simulated_dseg.nii.gz").read_bytes())
+    pet = next((sim / "images").glob("*_pet.nii.gz"))
+    assert "another subject" in refused(run, tmp_path / "out", "suvr", pet, "--labels", labels)

@@ -114,3 +114,22 @@ def test_a_workbook_reads_as_its_cells_show(tmp_path):
     path.write_text("id,site")
     with pytest.raises(InputError, match="not an xlsx"):
         read_table(path, {"site": []})
+
+
+def test_days_counted_within_separate_tables_cannot_be_joined(write, tmp_path):
+    for name, row in (("a", "s1,PiB,2010-01-01,1.2"), ("b", "s1,FBP,2015-01-01,1.3")):
+        load_cohort(write("subject,tracer,date,suvr_summary", row)).to_csv(tmp_path / f"{name}.csv")
+    with pytest.raises(InputError, match="its own first scan"):
+        load_cohort(tmp_path / "a.csv", tmp_path / "b.csv")
+
+
+def test_an_age_moves_on_from_the_time_that_it_is_of(write):
+    merged = write("PUP_PUPTIMECOURSEDATA ID,AgeatEntry,PET_fSUVR_TOT_CORTMEAN", "A_PIB_PUPTIMECOURSE_d1461,60,1.1")
+    assert load_cohort(merged).age.item() == 64
+    people = write("subject,date,age", "A,2005-01-01,", "A,2011-01-01,70", name="people.csv")
+    assert load_cohort(write("subject,tracer,date,suvr", "A,PiB,2015-01-01,1.1"), participants=people).age.item() == 74
+
+
+def test_a_column_of_row_names_without_a_title_does_not_hide_the_header(write):
+    table = read_table(write(",image,suvr_summary", "first,a_SUVR.nii,1.2"), {"*suvr*": []}, whole=True)
+    assert table.header == ["", "image", "suvr_summary"]

@@ -102,3 +102,10 @@ def test_frames_count_by_their_time_in_the_window():
         window_mean(scan, (50, 90))
     with pytest.raises(FrameTimingError, match="long frames"):
         window_mean(scan, (30, 60))
+
+
+def test_smoothing_does_not_blur_in_what_lies_outside_the_scan():
+    image = np.full(HEAD.shape, 500.0)
+    image[:, :, : np.flatnonzero((HEAD == 8).any(axis=(0, 1)))[1]] = 0
+    found = measure_suvr(image, AFFINE, *positra.freesurfer_regions(HEAD, AFFINE), scanner_fwhm_mm=4, resolution_mm=12)
+    assert found.values["summary"] == pytest.approx(1, abs=1e-5)

@@ -84,7 +84,8 @@ def compare_tracers(
     The ranking uses ICC2 because it counts an offset, as ICC3 does not, and cannot be improved by shrinking the
     scale, as MAE can.
     """
-    cohort, features, tracers = two_tracers(cohort, features, tracers)
+    adjusted = any(name == "gam" or name.endswith("covariates") for name in methods or CROSS_SECTIONAL)
+    cohort, features, tracers = two_tracers(cohort, features, tracers, covariates=adjusted)
     pairs = pair_scans(cohort, tracers, within_days)
     subjects = cohort["subject"].to_numpy()[pairs[:, 0]]
     if len(set(subjects)) < MIN_PAIRS:

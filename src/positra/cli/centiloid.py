@@ -32,7 +32,7 @@ def centiloid(
     pib: str | None = None,
     group: str | None = None,
     young: str | None = None,
-    name: str = "local",
+    name: str | None = None,
 ) -> None:
     """Convert SUVRs to Centiloids or back, or validate a pipeline (level 1), or calibrate a tracer (level 2).
 
@@ -60,7 +60,7 @@ def centiloid(
     young
         The young controls' label in it, if that is not young or YC.
     name
-        What to call your pipeline in the new equations.
+        What to call your pipeline in the new equations. The default is the one that the table states, or local.
     """
     from positra.cli.centiloid_levels import Level, calibrate
     from positra.io.layouts import Layout
@@ -77,7 +77,7 @@ def centiloid(
         rows = read_table(table, {columns[0]: []} if columns else {usual[0]: usual[1:]}, whole=True)
         output, layout = Output(out, filter(None, [table, scale.equations])), Layout(rows)
         picked = rows.columns(columns) if columns else _usual_columns(layout, inverse, scale)
-        notes += [SIMULATED] * (rows.find("simulated") is not None and "yes" in rows.texts(rows.column("simulated")))
+        notes += [SIMULATED] * layout.is_simulated
         if level:
             options = Level(level, published or pib or "", group, young, name)
             answer = calibrate(output, layout, picked, tracer, scale, options, notes)

@@ -25,7 +25,7 @@ class Level(NamedTuple):
     against: str
     group: str | None
     young: str | None
-    name: str
+    name: str | None
 
 
 def calibrate(
@@ -39,18 +39,20 @@ def calibrate(
         )
     (suvr, against), young = table.numbers([*columns, table.column(level.against)]), _young(table, level)
     scans = describe_scans(layout, columns, "PiB" if level.number == 1 else tracer)
+    pipelines = scans["pipeline"].dropna().unique() if "pipeline" in scans else []
+    pipeline = level.name or (pipelines[0] if len(pipelines) == 1 else "local")
     with blame(table.path):
         if level.number == 1:
             stated = scans["reference"].dropna().unique() if "reference" in scans else []
             if not (reference := scale.reference or (len(stated) == 1 and stated[0])):
                 raise InputError("level 1 compares with the anchors of one reference region. Give --reference.")
-            found = [validate_pipeline(suvr, against, young, reference=reference, pipeline=level.name)]
+            found = [validate_pipeline(suvr, against, young, reference=reference, pipeline=pipeline)]
         else:
             pib, found = scale.for_scans(pd.DataFrame({"tracer": ["PiB"]}))[0], []
             for name, rows in scans.groupby("tracer").indices.items():
                 own = scans["reference"].iloc[rows[0]] if "reference" in scans else None
                 with blame(name):
-                    options = {"tracer": name, "pipeline": level.name, "reference": own}
+                    options = {"tracer": name, "pipeline": pipeline, "reference": own}
                     found.append(calibrate_tracer(against[rows], suvr[rows], pib, young=young[rows], **options))
     output.check("criteria.tsv")
     output.discard("report.html", "summary.json", "equations.tsv")
@@ -64,7 +66,7 @@ def calibrate(
         for one in found
     ]
     results = {"accepted": len(accepted) == len(found), "calibrations": lines}
-    output.summary("centiloid", results, {"level": level.number, "name": level.name}, notes)
+    output.summary("centiloid", results, {"level": level.number, "name": pipeline}, notes)
     output.text("report.html", calibration_report(level.number, found, notes))
     return calibration_answer(level.number, found)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from positra.cli.common import Several
-from positra.core.errors import InputError, blame
+from positra.core.errors import InputError, InputWarning, blame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,9 +55,11 @@ class Scale:
         """None if nothing states a pipeline, or if only the table does and that has no equations."""
         try:
             pairs = set(zip(scans["tracer"], self.for_scans(scans), strict=True))
-        except InputError:
+        except InputError as error:
             if self.pipeline or self.equations:
                 raise
+            if "pipeline" in scans:
+                warnings.warn(f"the cohort: {error}", InputWarning, stacklevel=1)
             return None
         if len(dict(pairs)) < len(pairs):
             raise InputError("one tracer's scans come from several pipelines. Keep one pipeline for each tracer.")
@@ -87,7 +90,7 @@ class Columns:
 
     def load(self, tables: Sequence[Path], scale: Scale, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:
         """The scans of the chosen tracers, and their features."""
-        from positra.io.amyloid import is_simulated, load_cohort
+        from positra.io.amyloid import load_cohort
 
         named = pairs_of(self.column, "--column", "subject=Code")
         scans = load_cohort(
@@ -121,6 +124,10 @@ def pairs_of(words: Sequence[str], option: str, example: str) -> dict[str, str]:
     if not all(key and value for key, _, value in parts):
         raise InputError(f"{option} is {' '.join(words)!r}. Give pairs such as {example}.")
     return {key: value for key, _, value in parts}
+
+
+def is_simulated(scans: pd.DataFrame) -> bool:
+    return "simulated" in scans and bool((scans["simulated"] == "yes").any())
 
 
 def summary_kind(scans: pd.DataFrame) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import Parameter
 
-from positra.cli.cohort_input import Words
+from positra.cli.cohort_input import SIMULATED, Words
 from positra.cli.common import Out, Seed, Workers, running
 from positra.core.errors import InputError, blame
 
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from positra.harmonize.base import Harmonizer
 
 _MODEL = "harmonizer.npz"
+_EARLIER = (
+    "report.html",
+    "summary.json",
+    "batch_effects.tsv",
+    "harmonized.json",
+    "harmonized_mask.nii.gz",
+    "batch_share_*.nii.gz",
+    "images/*_row-*_desc-harmonized.nii.gz",
+)
 
 
 @Parameter(name="*")
@@ -106,6 +115,7 @@ def harmonize(
     from positra.cli.harmonize_input import ImageFeatures, TableFeatures, read_scans
     from positra.harmonize.diagnostics import compare
     from positra.io.harmonizer import read_harmonizer, write_harmonizer
+    from positra.io.layouts import Layout
     from positra.io.output import Output
     from positra.io.tables import read_table
     from positra.report.harmonize import harmonize_answer, harmonize_report
@@ -137,7 +147,9 @@ def harmonize(
             before, after = data.array(), data.array(harmonizer.transform(data.values, scans=scans))
         found = compare(before, after, scans, harmonizer.design_)
         notes += found.notes()
-        output.discard("report.html", "summary.json", "batch_effects.tsv")
+        notes += [SIMULATED] * Layout(rows).is_simulated
+        earlier = (path for pattern in _EARLIER for path in out.glob(pattern))
+        output.discard(*(str(path.relative_to(out)) for path in earlier))
         data.write(output, after, found)
         if saved is None:
             with output.open(_MODEL) as stream:

@@ -18,10 +18,12 @@ from positra.harmonize.base import MAX_VALUES, Harmonizer, listed
 from positra.harmonize.diagnostics import Comparison
 from positra.io.bids import scan_label
 from positra.io.columns import covariate, labels, paths, require_filled, with_columns
+from positra.io.layouts import TRACER_COLUMNS, Layout
 from positra.io.nifti import read_volume
 from positra.io.output import Output
 from positra.io.static import as_image, load_voxels
 from positra.io.tables import Table
+from positra.uptake.provenance import POOLED
 
 
 def read_scans(table: Table, model: Harmonizer) -> pd.DataFrame:
@@ -59,13 +61,28 @@ class TableFeatures:
             )
         else:
             self.names, self._columns = model.features_, [table.column(str(name)) for name in model.features_]
-        self.values = pd.DataFrame(table.numbers(self._columns).T, columns=self.names)
+        layout, self._model = Layout(table), model
+        self.values = pd.DataFrame(layout.numbers(self._columns), columns=self.names)
+        if failed := layout.failed().sum():
+            message = f"{table.path}: {failed} scans failed ADNI's quality check (qc_flag 0 or -2). Remove them first."
+            raise InputError(message)
 
     def array(self, values: Any = None) -> Array:
         return np.asarray(self.values if values is None else values)
 
     def write(self, output: Output, harmonized: Array, found: Comparison) -> None:
         output.table("harmonized.tsv", with_columns(self._table, self._columns, harmonized), exact=True)
+        if self._table.column(self._model.batch) == self._table.find(
+            *TRACER_COLUMNS
+        ):  # the tracers' equations are void
+            target = getattr(self._model, "reference_", None)
+            scale = (
+                (self._model.get_params()["reference"] or POOLED)
+                if target is None
+                else self._model.design_.batches[target]
+            )
+            titles = [self._table.header[i] for i in self._columns]
+            output.json("harmonized.json", {"HarmonizedTo": scale, "HarmonizedColumns": titles})
         shares = {"name": self.names, "batch_share_before": found.before, "batch_share_after": found.after}
         output.table("batch_effects.tsv", pd.DataFrame(shares))
 

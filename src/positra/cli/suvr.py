@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from positra.cli.cohort_input import SIMULATED, Words, pairs_of
+from positra.cli.cohort_input import SIMULATED, Words, is_simulated, pairs_of
 from positra.cli.common import Out, Several, Workers, running
 from positra.core.errors import InputError
 
@@ -54,7 +54,7 @@ def suvr(
         With PUP tables: take the values with partial-volume correction.
     """
     from positra.cli.suvr_scans import Recipe, is_listing, list_scans, measure_scans
-    from positra.io.amyloid import is_simulated, load_cohort
+    from positra.io.amyloid import load_cohort
     from positra.io.output import Output
     from positra.report.suvr import suvr_answer, suvr_report
 
@@ -72,6 +72,8 @@ def suvr(
             table = load_cohort(*tables, participants=participants, tracer=tracer, rsf=rsf)
             features, table.attrs = table.attrs["features"], {}
             methods = "SUVRs were read from tables, under the names of their regions."
+            if rsf and set(table.get("pipeline", ())) != {"pup-rsf"}:
+                raise InputError(f"{pet[0]}: --rsf goes with PUP's tables only. Leave it out.")
             output.check("suvr.tsv")
             output.discard("report.html", "summary.json")
         else:

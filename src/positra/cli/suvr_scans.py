@@ -14,7 +14,7 @@ import pandas as pd
 
 from positra.cli.common import MaskArgument
 from positra.core.errors import InputError, InputWarning, MaskError, blame
-from positra.io.bids import parse_name, scan_label
+from positra.io.bids import parse_name, scan_label, stem
 from positra.io.columns import labels as texts
 from positra.io.columns import paths, with_columns
 from positra.io.files import existing
@@ -84,12 +84,20 @@ def list_scans(
     each = list(map(existing, labels)) * (len(images) // len(labels)) if labels else [None] * len(images)
     for image, segmentation in zip(images, each, strict=True):
         open_image(image)
-        people = {parse_name(path)[0].get("sub") for path in (image, segmentation) if path} - {None}
+        people = {_subject(path) for path in (image, segmentation) if path} - {None}
         if len(people) > 1:
             raise MaskError(
                 f"{segmentation}: it is of another subject than {image.name}. Give the files in the same order."
             )
     return Scans(images, each, tracers or [tracer] * len(images), widths or [fwhm_mm] * len(images), rows)
+
+
+def _subject(path: Path) -> str | None:
+    """From a file's name or, as FreeSurfer's files are all named alike, from its folders."""
+    return next(
+        filter(None, (parse_name(Path(f"{part}_x.y"))[0].get("sub") for part in (stem(path), *path.parts[-2:-5:-1]))),
+        None,
+    )
 
 
 @dataclass(frozen=True)

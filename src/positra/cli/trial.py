@@ -84,6 +84,8 @@ def trial(
     columns, scale, effects = columns or Columns(), scale or Scale(), tuple(dict.fromkeys((0.0, *effects)))
     if bool(table) == (parameters is not None):
         raise InputError("the trial needs a cohort's table or --parameters. Give one of them.")
+    if parameters and (columns != Columns() or cutoffs or everyone):
+        raise InputError("options that pick scans and columns go with a cohort. With --parameters, edit that table.")
     check_grid(per_arm, [*mixes], effects, runs)
     if not alpha < power < 1 or not 0 <= size_mix <= 1:
         raise InputError(f"--power is {power} and --size-mix {size_mix}. Give shares, such as 0.8 and 0.5.")

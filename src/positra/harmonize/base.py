@@ -52,6 +52,8 @@ class Harmonizer(TransformerMixin, BaseEstimator):
         self.features_ = self._choose_features(X) if isinstance(X, pd.DataFrame) else None
         values = self._values(X)
         self.n_features_in_, self.n_features_out_ = np.shape(X)[1], values.shape[1]
+        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = X.columns.to_numpy(object)
         self.fit_arrays(values, self.design_.layout(table))
         return self
 
@@ -141,4 +143,6 @@ def _table(X: Any, scans: pd.DataFrame | None) -> pd.DataFrame:
         raise InputError("an array holds no batch. Give a DataFrame, or the batch and covariates as scans=table.")
     if len(table) != len(X):
         raise InputError(f"there are {len(X)} rows of features, but {len(table)} scans. Give one row per scan.")
+    if isinstance(X, pd.DataFrame) and not table.index.equals(X.index) and set(table.index) == set(X.index):
+        raise InputError("the features and the scans have the same rows in different orders. Sort both alike.")
     return table

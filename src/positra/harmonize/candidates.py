@@ -16,6 +16,7 @@ from positra.harmonize.catalogue import HARMONIZERS
 from positra.harmonize.design import Layout
 from positra.harmonize.peace import peace_is_installed
 from positra.uptake.centiloid import CentiloidEquation, common_scale
+from positra.uptake.traits import code_apoe, code_sex
 
 COVARIATES = ("age", "sex", "apoe")
 CROSS_SECTIONAL = ("raw", "centiloid", "combat", "combat-covariates", "gam", "covbat", "peace", "peace-covariates")
@@ -97,14 +98,14 @@ def candidates(
 
 
 def two_tracers(
-    cohort: pd.DataFrame, features: Sequence[str] | None, tracers: Sequence[str] | None
+    cohort: pd.DataFrame, features: Sequence[str] | None, tracers: Sequence[str] | None, *, covariates: bool = True
 ) -> tuple[pd.DataFrame, list[str], list[str]]:
     """The usable scans of two tracers, the features (by default ``suvr_*``), and the tracers, with PiB first."""
-    features = list(features or [name for name in cohort if str(name).startswith("suvr_")])
+    features = list(() if features is None else features) or [name for name in cohort if str(name).startswith("suvr_")]
     if absent := [name for name in ("subject", "tracer", "day", *(features or ["suvr_*"])) if name not in cohort]:
         raise InputError(f"the cohort has no column {absent[0]!r}. Give subject, tracer, day and the SUVRs.")
     held = sorted(cohort["tracer"].dropna().unique(), key=lambda name: (name != "PiB", str(name).casefold()))
-    tracers = list(tracers or held)
+    tracers = list(held if tracers is None else tracers)
     if len(set(tracers)) != 2 or len(tracers) != 2 or not set(tracers) <= set(held):
         raise InputError(
             f"two tracers are needed, and the cohort holds {', '.join(map(str, held))}. Name two of these."
@@ -115,11 +116,12 @@ def two_tracers(
         warnings.warn(message, InputWarning, stacklevel=3)
         if not (features := [name for name in features if name not in empty]):
             raise InputError("no feature has three values for each tracer. Check the columns.")
-    needed = ["subject", "day", *(name for name in COVARIATES if name in cohort)]
+    needed = ["subject", "day", *(name for name in COVARIATES if name in cohort and covariates)]
     gaps = cohort.reindex(columns=needed).isna()
     if (lost := gaps.any(axis=1)).any():
         what = f"{lost.sum()} of {len(lost)} scans lack {' or '.join(gaps.columns[gaps.any()])}"
-        if lost.all():
-            raise InputError(f"{what}. Fill these in, or remove the column.")
+        if len(gone := np.setdiff1d(tracers, cohort["tracer"][~lost])):
+            raise InputError(f"{what}, and none with {gone[0]} is left. Fill these in, or remove the column.")
         warnings.warn(f"the cohort: {what}, and are left out.", InputWarning, stacklevel=3)
-    return cohort[~lost].reset_index(drop=True), features, tracers
+    coded = {name: code(cohort[name]) for name, code in (("sex", code_sex), ("apoe", code_apoe)) if name in cohort}
+    return cohort.assign(**coded)[~lost].reset_index(drop=True), features, tracers

@@ -2,20 +2,21 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
-import numpy as np
 import pandas as pd
 
 from positra.core.errors import InputError, InputWarning, blame
 from positra.io.columns import require_filled
 from positra.io.files import FilePath
 from positra.io.layouts import PUP_ID, Layout
-from positra.io.people import ROLES, add_participants, code_apoe, code_sex, read_roles
+from positra.io.people import ROLES, add_participants, read_roles
 from positra.io.tables import read_table
 from positra.uptake.regions import PREFIX, region_of
 from positra.uptake.tracers import standard_tracer
+from positra.uptake.traits import code_apoe, code_sex
 
-_FAILED_QC = (0, -2)  # failed, and could not be processed
+_ORIGIN = "day_zero"
 
 
 def load_cohort(
@@ -57,6 +58,7 @@ def load_cohort(
     with blame(", ".join(map(str, paths))):
         if len({"date" in part for part, _ in parts}) > 1:
             raise InputError("some of these tables have dates and some do not. Give all the same kind of time.")
+        _check_origins([part for part, _ in parts])
         scans = pd.concat([part for part, _ in parts], ignore_index=True).copy()
         scans["subject"] = scans["subject"].groupby(scans["subject"].str.casefold()).transform("first")
         if (repeated := scans.duplicated()).any():
@@ -66,6 +68,7 @@ def load_cohort(
             scans = scans[~repeated].reset_index(drop=True)
         if "date" in scans:
             scans["day"] = scans["date"] - scans.groupby("subject")["date"].transform("min")
+            scans[_ORIGIN] = "first scan in this table"
         _age_at_scan(scans)
     if participants is not None:
         scans = add_participants(scans, participants, named)
@@ -112,15 +115,32 @@ def _read(
     if both := [name for name in names if name in scans]:
         raise InputError(f"{path}: {both[0]!r} cannot be a feature. Pick only columns of SUVR.")
     scans = scans.assign(**layout.stated(picked))
-    if (marked := table.find("simulated")) is not None:
-        scans["simulated"] = table.texts(marked)
+    for name in ("simulated", _ORIGIN):
+        if (marked := table.find(name)) is not None:
+            scans[name] = table.texts(marked)
+    if (
+        "age" in scans
+        and "day" in scans
+        and "age" not in named
+        and table.find("age", *ROLES["age"]) == table.find("AgeatEntry")
+    ):
+        scans["age"] += scans["day"] / 365.25
     scans = scans.join(pd.DataFrame(layout.suvr(picked), columns=names))
-    if layout.is_adni and (flag := table.find("qc_flag")) is not None:
-        if (failed := np.isin(table.numbers([flag])[0], _FAILED_QC)).any():
-            message = f"{path}: {failed.sum()} scans failed ADNI's quality check (qc_flag 0 or -2), and are left out."
-            warnings.warn(message, InputWarning, stacklevel=3)
-        scans = scans[~failed]
-    return scans, names
+    if (failed := layout.failed()).any():
+        message = f"{path}: {failed.sum()} scans failed ADNI's quality check (qc_flag 0 or -2), and are left out."
+        warnings.warn(message, InputWarning, stacklevel=3)
+    return scans[~failed], names
+
+
+def _check_origins(parts: list[pd.DataFrame]) -> None:
+    """Days that were counted from one table's first scan say nothing of when another table's scans were made."""
+    people = [set(part["subject"].str.casefold()) for part in parts]
+    for (i, first), (j, second) in combinations(enumerate(people), 2):
+        if first & second and (_ORIGIN in parts[i] or _ORIGIN in parts[j]):
+            raise InputError(
+                "these tables share people, but each counts days from its own first scan. Give the original tables "
+                "with their dates, all in one command."
+            )
 
 
 def _age_at_scan(scans: pd.DataFrame) -> None:
@@ -130,7 +150,3 @@ def _age_at_scan(scans: pd.DataFrame) -> None:
         since = scans["day"] - person["day"].transform("min")
         if (since > 400).any() and (person["age"].nunique() <= 1).all():
             scans["age"] = person["age"].transform("first") + since / 365.25
-
-
-def is_simulated(scans: pd.DataFrame) -> bool:
-    return "simulated" in scans and bool(scans["simulated"].astype(str).str.casefold().isin(["yes", "true", "1"]).any())

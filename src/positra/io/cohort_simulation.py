@@ -28,7 +28,10 @@ def write_cohort(output: Output, cohort: SimulatedCohort, *, images: int, seed: 
     summary, free = scans[SUMMARY_COLUMN].to_numpy(), cohort.truth["centiloid"].to_numpy()[pib] < 1
     pairs = {"subject": scans["subject"].to_numpy()[pib], "group": np.where(free, "control", "other")}
     output.table(
-        "pairs.tsv", pd.DataFrame(pairs | {"pib": summary[pib], "florbetapir": summary[other], "simulated": "yes"})
+        "pairs.tsv",
+        pd.DataFrame(
+            pairs | {"pib": summary[pib], "florbetapir": summary[other], "pipeline": PIPELINE, "simulated": "yes"}
+        ),
     )
     if images:
         _write_images(output, chosen, np.random.default_rng([seed, 1]))

@@ -36,7 +36,7 @@ def load_harmonizer(path: FilePath) -> Harmonizer:
 def write_harmonizer(stream: BinaryIO, model: Harmonizer, grid: dict[str, Array] | None = None) -> None:
     """`grid` says which voxels the features are, for a model of images."""
     check_is_fitted(model, "shift_")
-    state = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    state = {name: value for name, value in vars(model).items() if name.endswith("_") and name != "feature_names_in_"}
     state |= {f"draws_/{name}": value for name, value in state.pop("draws_", {}).items()}
     state |= {"design_": asdict(model.design_)} | {_GRID + name: value for name, value in (grid or {}).items()}
     arrays = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}

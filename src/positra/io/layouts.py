@@ -8,7 +8,8 @@ import numpy as np
 
 from positra.core.curves import plain_name
 from positra.core.errors import InputError
-from positra.core.typing import Array
+from positra.core.typing import Array, Mask
+from positra.io.bids import read_sidecar
 from positra.io.columns import labels
 from positra.io.tables import Table
 from positra.uptake.centiloid import standard_reference
@@ -33,6 +34,28 @@ class Layout:
     def is_adni(self) -> bool:
         find = self.table.find
         return find("RID", "PTID") is not None and find(_ADNI_SUMMARY, "SUMMARY_SUVR") is not None
+
+    @property
+    def is_simulated(self) -> bool:
+        return (column := self.table.find("simulated")) is not None and "yes" in self.table.texts(column)
+
+    def failed(self) -> Mask:
+        """The rows that failed ADNI's quality check, or that it could not process."""
+        flag = self.table.find("qc_flag") if self.is_adni else None
+        return np.zeros(len(self.table.rows), bool) if flag is None else np.isin(self.table.numbers([flag])[0], (0, -2))
+
+    def numbers(self, columns: Sequence[int]) -> Array:
+        """Rows by columns. In ADNI's SUVRs, a value of zero or below is a code for a gap."""
+        values = self.table.numbers(columns).T
+        if self.is_adni:
+            values[
+                (values <= 0)
+                & [
+                    region_of(title) is not None or "suvr" in title.casefold()
+                    for title in (self.table.header[i] for i in columns)
+                ]
+            ] = np.nan
+        return values
 
     def pup_scans(self) -> list[tuple[str, str, int]] | None:
         """The subject, tracer and day in each of PUP's identifiers."""
@@ -60,6 +83,8 @@ class Layout:
         titles = self.table.header
         found = [(i, region) for i, title in enumerate(titles) if (region := region_of(title))]
         both = len({_is_rsf(titles[i]) for i, _ in found}) > 1
+        if rsf and found and plain_name(titles[found[0][0]]).startswith("petfsuvr") and not any(map(_is_rsf, titles)):
+            raise InputError(f"{self.table.path}: it has no PET_fSUVR_rsf columns. Download those, or do without rsf.")
         columns: dict[str, int] = {}
         for i, region in (pair for pair in found if not both or _is_rsf(titles[pair[0]]) == rsf):
             if columns.setdefault(region, i) != i and not (self.is_adni and region == SUMMARY):
@@ -70,11 +95,10 @@ class Layout:
         return {region: columns[region] for region in (SUMMARY, *LABELS) if region in columns}
 
     def suvr(self, columns: Sequence[int]) -> Array:
-        """Rows by columns. ADNI's regions are divided by the whole cerebellum, and its codes below 0 are gaps."""
-        values = self.table.numbers(columns).T
+        """Rows by columns. ADNI's regions are divided by the whole cerebellum."""
+        values = self.numbers(columns)
         if not self.is_adni:
             return values
-        values[values <= 0] = np.nan
         whole, titles = (
             self.table.find("WHOLECEREBELLUM_SUVR", "WHOLECEREBELLUM"),
             [self.table.header[i] for i in columns],
@@ -93,7 +117,7 @@ class Layout:
         """What each row says of how these columns were made: pipeline, reference, summary region and window."""
         table, rows, titles = self.table, len(self.table.rows), [self.table.header[i] for i in columns]
         facts: dict[str, list[str | float | None]] = {}
-        for name in ("pipeline", "reference", "summary_region"):
+        for name in ("pipeline", "reference", "summary_region", "harmonized_to"):
             if (column := table.find(name)) is not None:
                 facts[name] = [
                     cell and standard_reference(cell) if name == "reference" else cell for cell in labels(table, column)
@@ -102,6 +126,9 @@ class Layout:
             if (column := table.find(name)) is not None:
                 facts[name] = table.numbers([column])[0].tolist()
         implied: dict[str, str] = {}
+        sidecar = read_sidecar(table.path)
+        if sidecar and set(titles) & set(sidecar.get("HarmonizedColumns") or ()):
+            facts["harmonized_to"] = [sidecar.get("HarmonizedTo")] * rows
         if self.is_adni:
             composite = any("compositeref" in plain_name(title) for title in titles)
             implied = {"reference": "composite" if composite else "whole-cerebellum", "summary_region": "adni"}

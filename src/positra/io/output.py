@@ -22,7 +22,7 @@ from positra.io.tables import FORMULA_START
 if TYPE_CHECKING:
     import pandas as pd
 
-_HARMLESS = re.compile(r"-?|[+-][\d.,]+([eE][+-]?\d+)?")  # empty, a dash or a signed number
+_HARMLESS = re.compile(r"[-+/]*|[+-][\d.,]+([eE][+-]?\d+)?")  # empty, signs alone, or a signed number
 _NOT_IN_BIDS_YET = ["*_mimap.*", "*_kinpar.*", "*_tacs.*", "*_clusters.*", "*_release.*", "*_timeseries.*"]
 
 

@@ -1,6 +1,5 @@
 """Age, sex and APOE, as studies write them."""
 
-import re
 import warnings
 from collections.abc import Mapping
 
@@ -24,9 +23,6 @@ ROLES = {
     "apoe": ["APOE4", "apoe_e4", "apoe4_carrier", "apoe_genotype"],
     "cdr": ["CDGLOBAL", "CDRTOT", "cdr_global"],
 }
-_YES = {"1", "2", "yes", "y", "true", "carrier", "positive", "pos"}
-_NO = {"0", "no", "n", "false", "noncarrier", "negative", "neg"}
-_SEXES = {"m": 0.0, "male": 0.0, "man": 0.0, "f": 1.0, "female": 1.0, "woman": 1.0, "w": 1.0}
 
 
 def read_roles(table: Table, named: Mapping[str, str]) -> pd.DataFrame:
@@ -51,6 +47,8 @@ def add_participants(scans: pd.DataFrame, path: FilePath, named: Mapping[str, st
     table = read_table(path, {named.get("subject", "subject"): ["subject", *ROLES["subject"]]}, whole=True)
     people = read_roles(table, {role: name for role, name in named.items() if table.find(name) is not None})
     people = people.sort_values([name for name in ("date", "day") if name in people] or ["subject"], kind="stable")
+    if "age" in people:  # an age goes with the time of its own row
+        people.loc[people["age"].isna(), people.columns.intersection(["date", "day"])] = np.nan
     people = people.groupby(people["subject"].map(_person, na_action="ignore")).first()
     keys = scans["subject"].map(_person)
     if not keys.isin(people.index).any():
@@ -71,34 +69,3 @@ def add_participants(scans: pd.DataFrame, path: FilePath, named: Mapping[str, st
 
 def _person(label: str) -> str:
     return label.casefold().removeprefix("sub-")
-
-
-def code_sex(cells: pd.Series) -> pd.Series:
-    """1 for female or for the higher of two codes, and 0 for the other."""
-    words = cells.map(_word, na_action="ignore")
-    seen = sorted(words.dropna().unique())
-    if set(seen) <= set(_SEXES):
-        return words.map(_SEXES).astype(float)
-    if len(seen) > 2 or not all(word.isdecimal() for word in seen):
-        raise InputError(
-            f"sex is written as {', '.join(seen[:6])}. Use M and F, or two numbers, and n/a if it is unknown."
-        )
-    return words.map({word: float(i) for i, word in enumerate(seen)}).astype(float)
-
-
-def code_apoe(cells: pd.Series) -> pd.Series:
-    """1 for a carrier of e4 and 0 for anyone else, from a genotype, a count of alleles, or yes and no."""
-    words, codes = cells.map(_word, na_action="ignore"), {}
-    for word in words.dropna().unique():
-        if not (genotype := re.fullmatch(r"([eε]?[234]){2}", word)) and word not in _YES | _NO:
-            raise InputError(
-                f"APOE is written as {word!r}. Use genotypes such as 3/4, counts of e4 alleles, or yes and no."
-            )
-        codes[word] = float("4" in word if genotype else word in _YES)
-    if set(codes) == {"1", "2"}:
-        raise InputError("APOE holds only 1 and 2, which could be counts or codes. Write yes and no.")
-    return words.map(codes).astype(float)
-
-
-def _word(cell: str) -> str:
-    return re.sub(r"[\s/_-]|[.,]0+$", "", cell.casefold()) if not cell.startswith("-") else cell

@@ -120,7 +120,7 @@ def _marks(cells: list[str]) -> dict[int, str]:
 def read_table(path: FilePath, required: Mapping[str, Sequence[str]], *, whole: bool = False) -> Table:
     """Read an xlsx workbook, or text that is separated by tabs, semicolons, commas, bars or spaces.
 
-    The header is the widest line that has every required column; titles above it, empty rows and empty
+    The header is the line with most words among those that have every required column; titles above it, empty rows and empty
     columns are skipped.
 
     Parameters
@@ -172,11 +172,18 @@ def _from_workbook(path: Path, required: Mapping[str, Sequence[str]]) -> tuple[l
 def _widest(
     starts: list[tuple[list[str], Place]], required: Mapping[str, Sequence[str]]
 ) -> tuple[list[str], Place] | None:
-    """The first of the fullest candidates for a header that name every required column."""
-    for start in sorted(starts, key=lambda start: -sum(map(bool, start[0]))):
+    """The first of the wordiest candidates for a header that name every required column."""
+    for start in sorted(starts, key=lambda start: -_titles(start[0])):
         if all(_find(start[0], [name, *others]) is not None for name, others in required.items()):
             return start
     return None
+
+
+def _titles(cells: list[str]) -> int:
+    """How many cells are words. An empty first one counts, as programs give a column of row names no title."""
+    return sum(bool(cell) and not re.fullmatch(r"[-+\d.,eE]+", cell) for cell in cells) + (
+        cells[:1] == [""] and all(cells[1:])
+    )
 
 
 def _split(path: Path, lines: list[str], separator: str) -> _Rows:

@@ -30,7 +30,7 @@ class Job(NamedTuple):
 
 def group_size() -> int:
     """How many networks train together. On a processor, a group's state has to stay in the cache."""
-    return 2 if jax.default_backend() == "cpu" else 128
+    return 5 if jax.default_backend() == "cpu" else 128
 
 
 def train(loss: Loss, jobs: Sequence[Job], batch_size: int) -> list[Any]:

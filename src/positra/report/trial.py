@@ -10,7 +10,7 @@ from positra.report.canvas import canvas, to_png
 from positra.report.page import Picture, Section, render_page
 from positra.report.panels import panels
 from positra.report.tables import table_rows
-from positra.trial.run import MOST_PER_ARM, Trial, TrialPower
+from positra.trial.run import FEWEST_PER_ARM, MOST_PER_ARM, Trial, TrialPower
 from positra.trial.size import SampleSize
 
 _MOST_EFFECTS = 5
@@ -31,8 +31,13 @@ def trial_answer(trial: Trial, found: TrialPower, sizes: Sequence[SampleSize], p
     )
     if table[best] > trial.alpha + margin:
         answer += " No method holds it in every mix, so keep the tracers balanced between the arms."
-    needs = [f"{one.per_arm or f'over {MOST_PER_ARM:,}'} for {one.effect:g}" for one in sizes]
-    return answer + (f" People per arm for {power:.0%} power: {', '.join(needs)} SUVR a year." if needs else "")
+    needs = ", ".join(f"{_people(one)} for {one.effect:g}" for one in sizes)
+    needs = f" For {power:.0%} power over {trial.years:.1f} years, an arm needs {needs} SUVR a year."
+    return answer + needs * bool(sizes)
+
+
+def _people(size: SampleSize) -> str:
+    return f"{size.per_arm or f'over {MOST_PER_ARM:,}'}{' or fewer' * (size.per_arm == FEWEST_PER_ARM)}"
 
 
 def trial_report(
@@ -46,12 +51,10 @@ def trial_report(
 ) -> str:
     model, main = trial.model, trial.model.main_feature
     name, second = found.features[main], model.tracers[1]
-    gaps, scans = model.pools.gaps_years.mean(), model.pools.scans.mean()
-    years = (scans - 1) * gaps if trial.visits_years is None else np.ptp(trial.visits_years)
     sections = [
         Section(
             heading="Type-I error and power",
-            text=f"For {name}, with {per_arm} people an arm, followed for {years:.1f} years on average: means over "
+            text=f"For {name}, with {per_arm} people an arm, followed for {trial.years:.1f} years on average: means over "
             "the mixes, with their Monte Carlo SE. Power means little where the type-I error is too high.",
             table=_rates(found, main),
             pictures=[_heat_maps(found, main, second, trial.alpha)],
@@ -60,7 +63,7 @@ def trial_report(
     if sizes:
         rows = [["Effect, SUVR a year", "People an arm", "Power (SE)", "Type-I error"]]
         for one in sizes:
-            people = str(one.per_arm or f"over {MOST_PER_ARM:,}")
+            people = _people(one)
             rows.append(
                 [f"{one.effect:g}", people, f"{one.power:.1%} ({one.power_error:.1%})", f"{one.type_1_error:.1%}"]
             )

@@ -139,6 +139,12 @@ class Trial:
         if visits is not None and not (2 <= len(visits) <= 50 and np.all(np.diff(visits) > 0) and visits[-1] < 100):
             raise InputError(f"the visits are at {list(visits)} years. Give 2 to 50 rising times, such as 0 1 1.5.")
 
+    @property
+    def years(self) -> float:
+        """The mean follow-up."""
+        pools, visits = self.model.pools, self.visits_years
+        return float((pools.scans.mean() - 1) * pools.gaps_years.mean() if visits is None else np.ptp(visits))
+
     @cached_property
     def harmonizers(self) -> dict[str, Harmonizer]:
         scans, offered = (

@@ -13,7 +13,7 @@ from positra.core.chunks import run_chunks
 from positra.core.errors import FrameTimingError, InputError, InputWarning, MaskError
 from positra.core.scan import Scan
 from positra.core.typing import Array
-from positra.image.smoothing import apply_filter, fill_missing, gaussian_matrices
+from positra.image.smoothing import apply_filter, gaussian_matrices
 from positra.uptake.regions import LABELS, REFERENCES, SUMMARIES, SUMMARY, USUAL_REFERENCE
 
 _LEAST_SEEN = 0.5
@@ -92,7 +92,7 @@ def measure_suvr(
     image = np.asarray(image, np.float32)
     seen = np.isfinite(image) & (image != 0)
     if resolution_mm is not None or scanner_fwhm_mm is not None:
-        image = _smooth(image, affine, scanner_fwhm_mm, resolution_mm)
+        image = _smooth(image, seen, affine, scanner_fwhm_mm, resolution_mm)
     image = np.where(seen, image, np.float32(np.nan))
     sums: dict[int, Array] = {}
     everything = [reference, *regions.values()]
@@ -117,7 +117,7 @@ def measure_suvr(
     return SUVR({name: mean / level for name, (mean, _) in found.items()}, image / np.float32(level))
 
 
-def _smooth(image: Array, affine: Array, own_mm: float | None, target_mm: float | None) -> Array:
+def _smooth(image: Array, seen: Array, affine: Array, own_mm: float | None, target_mm: float | None) -> Array:
     if own_mm is None or target_mm is None:
         raise InputError("smoothing needs both the scanner's own resolution and the common one. Give both, in mm.")
     if not 0 < own_mm <= target_mm < 50:
@@ -125,7 +125,11 @@ def _smooth(image: Array, affine: Array, own_mm: float | None, target_mm: float 
             f"an image of {own_mm:g} mm cannot be smoothed to {target_mm:g} mm. Give a coarser resolution."
         )
     voxel_mm, fwhm_mm = np.linalg.norm(affine[:3, :3], axis=0), np.sqrt(target_mm**2 - own_mm**2)
-    return apply_filter(fill_missing(image), gaussian_matrices(image.shape, voxel_mm, fwhm_mm))
+    matrices = gaussian_matrices(image.shape, voxel_mm, fwhm_mm)
+    if seen.all():
+        return apply_filter(image, matrices)
+    coverage = apply_filter(seen.astype(np.float32), matrices)
+    return apply_filter(np.where(seen, image, np.float32(0)), matrices) / np.maximum(coverage, 1e-20)
 
 
 def _label_sums(image: Array, affine: Array, region: Region, wanted: list[int]) -> Array:
