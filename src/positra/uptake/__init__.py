@@ -1,0 +1,1 @@
+"""Uptake measures: SUV, SUVR and Centiloid."""
