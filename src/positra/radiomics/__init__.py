@@ -1,0 +1,1 @@
+"""Features of a lesion, as the Image Biomarker Standardisation Initiative (IBSI) defines them."""
