@@ -1,5 +1,6 @@
 """Boxes of a voxel grid, and regions moved between grids."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -79,11 +80,34 @@ def moved_patch(inside: Mask, affine: Array, shape: tuple[int, ...], target_affi
     return trimmed(np.pad(inside, 1)[np.ix_(*clipped)], box)
 
 
-def sample(volume: Volume, points_mm: Array) -> Array:
-    """Trilinear values at points, one in each row; NaN outside the voxels of the image."""
-    from scipy.ndimage import map_coordinates
+def sample(volume: Volume, points_mm: Array, *, nearest: bool = False) -> Array:
+    """Trilinear or nearest values at points, one in each row; NaN outside the voxels of the image."""
+    inverse, last = np.linalg.inv(volume.affine), np.array(volume.shape)[:, None] - 1
+    voxels = inverse[:3, :3] @ points_mm.T + inverse[:3, 3:]
+    if nearest:
+        values = volume.data[tuple(np.clip(np.rint(voxels).astype(np.intp), 0, last))].astype(float)
+    else:
+        from scipy.ndimage import map_coordinates
 
-    voxels = transform(np.linalg.inv(volume.affine), points_mm)
-    values = map_coordinates(volume.data, voxels.T, order=1, mode="nearest", output=float)
-    values[((voxels < -0.501) | (voxels > np.array(volume.shape) - 0.499)).any(axis=1)] = np.nan
+        values = map_coordinates(volume.data, voxels, order=1, mode="nearest", output=float)
+    values[((voxels < -0.501) | (voxels > last + 0.501)).any(axis=0)] = np.nan
     return values
+
+
+def subvoxel_offsets(affine: Array, parts: Array) -> Array:
+    """From a voxel's centre to the centres of its equal parts, `parts` along each axis, in mm."""
+    steps = np.meshgrid(*((np.arange(count) + 0.5) / count - 0.5 for count in parts), indexing="ij")
+    return np.stack(steps, axis=-1).reshape(-1, 3) @ affine[:3, :3].T
+
+
+def reoriented(volume: Volume, codes: str = "RAS") -> Volume:
+    """A view of the same image whose axes point as near as they can to these directions."""
+    from nibabel import orientations
+
+    turn = orientations.ornt_transform(orientations.io_orientation(volume.affine), orientations.axcodes2ornt(codes))
+    affine = volume.affine @ orientations.inv_ornt_aff(turn, volume.shape)
+    return replace(volume, data=orientations.apply_orientation(volume.data, turn), affine=affine)
+
+
+def cropped(volume: Volume, box: Box) -> Volume:
+    return replace(volume, data=volume.data[box], affine=box_affine(volume.affine, box))

@@ -9,10 +9,11 @@ import numpy as np
 
 from positra.core.errors import MaskError
 from positra.core.typing import Array, Mask
-from positra.core.volume import Patch
+from positra.core.volume import Patch, Volume
 from positra.image.grids import TIE_BREAK_MM, box_affine, box_around, box_shape, transform, trimmed
 
 SAME_PLANE_MM = 0.05
+_ON_EDGE_MM = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +76,16 @@ class Outline:
         box = box_around(self.points_mm(), shape, affine)
         inside = np.zeros(box_shape(box), bool)
         local = box_affine(affine, box)
-        local[:3, 3] += TIE_BREAK_MM
         local[:3] = self.basis @ local[:3]
+        local[2, 3] += self.basis[2] @ TIE_BREAK_MM
         for polygons, start, stop in zip(self.polygons, *self.slabs(), strict=True):
             for voxels in _voxels_between(inside.shape, local[2], start, stop):
                 inside[tuple(voxels.T)] = surrounded(transform(local, voxels)[:, :2], polygons)
         return trimmed(inside, box)
+
+
+# A structure as its file holds it: polygons, or a boolean image on a grid of its own.
+Structure = Outline | Volume
 
 
 def _voxels_between(shape: tuple[int, ...], height: Array, start: float, stop: float) -> Iterator[Array]:
@@ -96,11 +101,15 @@ def _voxels_between(shape: tuple[int, ...], height: Array, start: float, stop: f
 
 
 def surrounded(points: Array, polygons: Sequence[Array]) -> Mask:
-    """Which 2D points an odd number of polygons surround."""
-    order = np.argsort(points[:, 1], kind="stable")
-    row, across = crossings(points[order, 1], polygons)
-    point = order[row]
-    return np.bincount(point[across > points[point, 0]], minlength=len(points)) % 2 == 1
+    """Which 2D points an odd number of polygons surround. Points on an edge are inside, as DICOM has it."""
+    order, inside = np.argsort(points[:, 1], kind="stable"), np.zeros(len(points), bool)
+    for up in (-_ON_EDGE_MM, _ON_EDGE_MM):
+        row, across = crossings(points[order, 1] + up, polygons)
+        point = order[row]
+        ahead = across - points[point, 0]
+        for aside in (-2 * _ON_EDGE_MM, 2 * _ON_EDGE_MM):
+            inside |= np.bincount(point[ahead > aside], minlength=len(points)) % 2 == 1
+    return inside
 
 
 def crossings(heights: Array, polygons: Sequence[Array]) -> tuple[Array, Array]:

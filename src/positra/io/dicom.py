@@ -129,10 +129,15 @@ def _damaged(path: Path, error: Exception) -> InputError:
 
 
 def is_dicom(path: Path) -> bool:
-    """Whether a file starts as DICOM does, with its preamble or without."""
+    """Whether a file starts as DICOM does, with its preamble or without. One that is named as a slice must."""
     with path.open("rb") as stream:
         start = stream.read(132)
-    return start[128:] == b"DICM" or (start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0")
+    if start[128:] == b"DICM" or (start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0"):
+        return True
+    blank = not any(start) and any(map(str.isdigit, path.name)) and not path.suffix[1:].isalpha()
+    if blank or path.suffix.lower() in (".dcm", ".ima"):
+        raise InputError(f"{path}: the file is empty, cut short or not DICOM. Copy it again, or remove it.")
+    return False
 
 
 def files_in(path: Path) -> list[Path]:

@@ -91,7 +91,34 @@ def conversion_to_suv(series: Series, normalization: Normalization, given: SUVIn
     if (stored_as, recorded) != (normalization, body):
         with blame(series.path):
             scale = scale * body.size(normalization) / recorded.size(stored_as)
+        facts |= _sizes(body, normalization)
     return Conversion(scale, facts | {"stored_normalization": stored_as})
+
+
+def frame_fields(series: Series, conversion: Conversion) -> dict[str, Any]:
+    """BIDS fields for the frames, counted from the injection; none if the header does not tell them."""
+    try:
+        drug, times = _drug(series), Timeline(series)
+        injection = conversion.injection_s
+        if injection is None:
+            injection = times.injection(drug, drug.number("RadionuclideHalfLife") or 0)
+        starts = times.starts().reshape(series.shape[3], -1) - injection
+        ends = starts + times.durations().reshape(starts.shape)
+    except InputError:
+        return {}
+    return {
+        "InjectionStart": 0,
+        "FrameTimesStart": starts.min(axis=1).round(3),
+        "FrameDuration": (ends.max(axis=1) - starts.min(axis=1)).round(3),
+        "ImageDecayCorrected": True,
+        "ImageDecayCorrectionTime": 0,
+    }
+
+
+def _sizes(body: Body, normalization: Normalization) -> dict[str, Any]:
+    """The measures of the body that this kind of SUV uses."""
+    weight = {} if normalization == "ibw" else {"weight_kg": body.weight_kg}
+    return weight | ({} if normalization == "bw" else {"height_m": body.height_m})
 
 
 def _from_activity(
@@ -101,7 +128,7 @@ def _from_activity(
         body.size(normalization)
     drug, times = _drug(series), Timeline(series)
     dose_bq = 1e6 * given.dose_mbq if given.dose_mbq else _dose_bq(series, drug)
-    facts |= {"dose_mbq": dose_bq / 1e6, "decay_correction": times.convention()}
+    facts |= _sizes(body, normalization) | {"dose_mbq": dose_bq / 1e6, "decay_correction": times.convention()}
     injection: float | None = None if given.uptake_min is None else -60 * given.uptake_min
     if times.convention() == "ADMIN":
         if injection is not None:

@@ -125,9 +125,7 @@ def _one_series(path: Path, headers: list[Header], modality: str | None, number:
     series = defaultdict(list)
     for header in headers:
         kind = header.text("Modality")
-        if (kind in _IMAGES and "Rows" not in header.dataset and _is_image_class(header)) or (
-            not kind and _is_image_class(header)
-        ):
+        if _is_cut_short(header):
             raise InputError(f"{header.path}: the file ends before its pixels. Copy or export it again.")
         if kind in _IMAGES and "Rows" in header.dataset and "LOCALIZER" not in header.text("ImageType"):
             series[kind, header.text("SeriesInstanceUID")].append(header)
@@ -151,9 +149,12 @@ def _one_series(path: Path, headers: list[Header], modality: str | None, number:
     return wanted[0]
 
 
-def _is_image_class(header: Header) -> bool:
+def _is_cut_short(header: Header) -> bool:
+    """Whether a file lacks the pixels of an image, and is not an object of another kind."""
     stated = header.dataset.file_meta.get("MediaStorageSOPClassUID")
-    return bool(stated) and "Image Storage" in stated.name
+    if stated and stated.type == "SOP Class" and "Image Storage" not in stated.name:
+        return False
+    return "PixelData" not in header.dataset and (not header.text("Modality") or bool(stated and not stated.is_private))
 
 
 def _time(plane: Header) -> tuple[float, str, float]:

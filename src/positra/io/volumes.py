@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,18 +16,17 @@ from positra.core.typing import Array
 from positra.core.units import standard_unit
 from positra.core.volume import Box, Regions, Volume
 from positra.image.grids import box_affine, corners_mm, moved_patch, transform, trimmed, within
-from positra.image.outlines import Outline
+from positra.image.outlines import Outline, Structure
 from positra.io.bids import read_sidecar
 from positra.io.files import FilePath
 from positra.io.masks import _every_label, _names, _whole_numbers
 from positra.io.nifti import open_image, read_volume
+from positra.uptake.suv import SUV_UNITS
 
 MAX_VOXELS = 1_000_000_000
 MAX_LESIONS = 10_000
 FRAME_KEY = "FrameOfReferenceDigest"
 Names = Sequence[int | str] | None
-# A region as its file holds it: polygons, or a boolean image on a grid of its own.
-Structure = Outline | Volume
 
 
 def is_nifti(path: Path) -> bool:
@@ -53,6 +53,33 @@ def load_volume(path: FilePath, *, modality: str | None = None) -> Volume:
     return _nifti_volume(path) if is_nifti(path) else _dicom_volume(path, modality)
 
 
+def load_uptake(path: FilePath, *, unit: str | None = None) -> Volume:
+    """Read PET or a map made from it. `unit` stands in where nothing states one."""
+    volume = load_volume(path, modality="PT")
+    if volume.modality in ("CT", "MR") or volume.unit == "HU":
+        raise InputError(f"{path}: this is {volume.modality or 'CT'}, by its sidecar. Give the PET image.")
+    if unit is None:
+        return volume
+    unit, factor = _known_unit(unit)
+    if volume.unit not in (None, unit):
+        raise UnitError(f"{path}: its values are in {volume.unit}, not {unit}. Leave out --unit.")
+    return volume if volume.unit else replace(volume, data=volume.data * factor, unit=unit)
+
+
+def sidecar_fields(volume: Volume) -> dict[str, str]:
+    """What a sidecar must hold for `load_volume` to know as much as `volume` does."""
+    fields = {"Units": volume.unit, "Modality": volume.modality, FRAME_KEY: volume.frame_of_reference}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _known_unit(text: str) -> tuple[str, float]:
+    try:
+        return standard_unit(text)
+    except UnitError:
+        spellings = {unit.casefold(): unit for unit in (*SUV_UNITS, "HU", "Gy")} | {"hounsfield": "HU", "sul": "SUVlbm"}
+        return spellings.get(text.casefold().removesuffix(" units"), text), 1.0
+
+
 def _nifti_volume(path: Path) -> Volume:
     shape = open_image(path).shape
     if math.prod(shape[3:]) > 1:
@@ -62,11 +89,8 @@ def _nifti_volume(path: Path) -> Volume:
     data = data.astype(np.result_type(data.dtype, np.float32), copy=False)
     unit, modality, frame = (_stated(path, *keys) for keys in (("Units", "Unit"), ("Modality",), (FRAME_KEY,)))
     if unit is not None:
-        try:
-            unit, factor = standard_unit(unit)
-            data = data * factor if factor != 1 else data
-        except UnitError:
-            unit = "HU" if unit.casefold() in ("hu", "hounsfield", "hounsfield units") else unit
+        unit, factor = _known_unit(unit)
+        data = data * factor if factor != 1 else data
     with blame(path):
         return Volume(data, affine, unit, "PT" if modality == "PET" else modality, frame)
 
@@ -150,8 +174,14 @@ def check_frame(path: Path, volume: Volume, frame_of_reference: str | None) -> N
         )
 
 
-def on_grid(structures: dict[str, Structure], volume: Volume, path: Path, *, required: bool = True) -> Regions:
-    """The structures of the file `path` as voxels. Unless all are `required`, those that cover none are left out."""
+def on_grid(
+    structures: dict[str, Structure], volume: Volume, path: Path, *, required: bool = True, whole: bool = False
+) -> Regions:
+    """The structures of the file `path` as voxels.
+
+    Unless all are `required`, those that cover no voxel are left out. Unless they must be `whole`, those that reach
+    beyond the image are cut off.
+    """
     patches, lost, cut = {}, [], []
     for name, structure in structures.items():
         if isinstance(structure, Outline):
@@ -172,6 +202,8 @@ def on_grid(structures: dict[str, Structure], volume: Volume, path: Path, *, req
             f"{path}: the region {lost[0]!r} does not overlap the image: it is empty, lies outside it or covers no "
             "voxel's centre. Check that it belongs to this scan and is registered to it."
         )
+    if cut and whole:
+        raise MaskError(f"{path}: the region {cut[0]!r} reaches beyond the image. Give an image that covers all of it.")
     for affected, what in ((lost, "cover no voxel and are left out"), (cut, "reach beyond the image and are cut off")):
         if affected:
             message = f"{path}: {len(affected)} regions, such as {affected[0]!r}, {what}."

@@ -1,19 +1,21 @@
 """Contours on three slices of an image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
-from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 
 from positra.core.typing import Array, Mask
-from positra.core.volume import Volume
-from positra.image.grids import box_affine, widen
-from positra.image.smoothing import bounding_box
-from positra.report.canvas import RED, canvas, to_png
+from positra.core.volume import Patch, Volume
+from positra.image.grids import cropped, reoriented, widen
+from positra.image.smoothing import bounding_box, finite
+from positra.report.canvas import BLUE, RED, canvas, to_png
 from positra.report.page import Picture
 from positra.report.slices import _VIEWS, _edges
+
+_TAG: dict[str, Any] = {"color": BLUE, "size": 8, "weight": "bold", "bbox": {"fc": "white", "lw": 0, "pad": 0.8}}
 
 
 def contour_picture(
@@ -38,16 +40,18 @@ def contour_picture(
         An image on the same grid, drawn in colour inside `mask` wherever it is finite.
     """
     box = widen(bounding_box(mask), np.ceil(margin_mm / volume.voxel_mm), volume.shape)
-    orientation = io_orientation(volume.affine)
-    affine = box_affine(volume.affine, box) @ inv_ornt_aff(orientation, mask[box].shape)
-    data, inside = (apply_orientation(image[box], orientation) for image in (volume.data, mask))
-    data = np.nan_to_num(data.astype(np.float32), posinf=0, neginf=0)
-    contours = [(apply_orientation(other[box], orientation), colour) for other, colour in others] + [(inside, RED)]
+    affine = reoriented(cropped(volume, box)).affine
+
+    def shown_part(image: Array) -> Array:
+        return reoriented(cropped(Volume(image, volume.affine), box)).data
+
+    data, inside = finite(shown_part(volume.data).astype(np.float32)), shown_part(mask)
+    contours = [(shown_part(other), colour) for other, colour in others] + [(inside, RED)]
     voxels, anatomical = np.argwhere(inside), volume.modality in ("CT", "MR") or volume.unit == "HU"
     voxel = voxels[np.argmax(-((voxels - voxels.mean(axis=0)) ** 2).sum(axis=1) if anatomical else data[inside])]
     low, high = np.quantile(data, [0.01, 0.995]) if anatomical else (min(data[inside].min(), 0), data[inside].max())
     grey: dict[str, Any] = {"cmap": "gray" if anatomical else "gray_r", "clim": (low, max(high, low + 1e-12))}
-    wash = None if overlay is None else np.where(inside, apply_orientation(overlay[box], orientation), np.nan)
+    wash = None if overlay is None else np.where(inside, shown_part(overlay), np.nan)
     if wash is not None and not np.isfinite(wash).any():
         wash = None
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
@@ -68,4 +72,33 @@ def contour_picture(
             axes.spines[:].set(visible=True, color="#b9c2ce")
         label = overlay_label if wash is not None else volume.unit or "Unit not stated"
         figure.colorbar(shown, figure.add_axes((0.91, 0.2, 0.015, 0.66)), label=label)
+        return Picture(to_png(figure), caption)
+
+
+def projection_picture(volume: Volume, caption: str, lesions: Sequence[tuple[str, Patch]] = ()) -> Picture:
+    """Maximum-intensity projections from the front and the side, with labelled outlines of lesions."""
+    upright = reoriented(volume)
+    spacing = upright.voxel_mm
+    projections = [finite(np.fmax.reduce(upright.data, axis=axis)) for axis, _, _ in _VIEWS[1:]]
+    lit = projections[0][projections[0] > 0]
+    top = float(np.quantile(lit, 0.98)) if lit.size else 1.0
+    extent = spacing * upright.shape
+    with canvas(float(np.clip(4.0 * extent[2] / extent[:2].max() + 0.4, 2.0, 7.0))) as figure:
+        for left, (axis, _, sides), projection in zip((0.005, 0.445), _VIEWS[1:], projections, strict=True):
+            axes, (width, height) = figure.add_axes((left, 0.02, 0.43, 0.96)), np.delete(spacing, axis)
+            style: dict[str, Any] = {"origin": "lower", "aspect": height / width, "cmap": "gray_r", "clim": (0, top)}
+            shown = axes.imshow(projection.T, **style)
+            for label, (box, inside) in lesions:
+                part = reoriented(replace(cropped(volume, box), data=inside))
+                corner = np.delete(np.linalg.solve(upright.affine, part.affine[:, 3])[:3], axis)
+                edges = _edges(part.data.max(axis=axis)) + corner
+                axes.add_collection(LineCollection(list(edges), colors=RED, linewidths=1), autolim=False)
+                if label:
+                    axes.annotate(label, edges.max(axis=(0, 1)), (2, -6), textcoords="offset points", **_TAG)
+            for x, side in zip((0.02, 0.95), sides, strict=True):
+                axes.text(x, 0.5, side, transform=axes.transAxes)
+            axes.set(xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color="#b9c2ce")
+        bar = figure.add_axes((0.9, 0.25, 0.015, 0.5))
+        figure.colorbar(shown, bar, label=volume.unit or "Unit not stated", extend="max")
         return Picture(to_png(figure), caption)

@@ -39,7 +39,7 @@ class Body:
         Examples
         --------
         >>> round(Body(weight_kg=80, height_m=1.8, sex="M").size("lbm"))
-        61734
+        61731
         """
         if normalization not in NORMALIZATIONS:
             raise InputError(f"{normalization!r} is not a kind of SUV. Use one of {', '.join(NORMALIZATIONS)}.")
