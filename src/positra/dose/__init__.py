@@ -1,0 +1,1 @@
+"""Dose painting, dose-volume histograms and models of response."""
