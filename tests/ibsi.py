@@ -93,10 +93,15 @@ def compare(found, folder, configuration=None):
     return len(rows), {row["tag"]: (found[row["tag"]], row["value"], row["tolerance"]) for row in missed}
 
 
+def unpack(path, folder):
+    with tarfile.open(path) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+
+
 def unpack_maps(oncology, folder):
     for name in ("phantoms", "response_maps"):
-        with tarfile.open(oncology / "ibsi2_filters" / f"{name}.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
+        unpack(oncology / "ibsi2_filters" / f"{name}.tar.xz", folder)
 
 
 def map_error(folder, test):

@@ -8,7 +8,7 @@ from positra.core.typing import Array
 from positra.radiomics.hull import normal
 
 _ELLIPSOID_TOLERANCE = 1e-3
-_FLOOR = 1e-7  # of weight, spread over all points, so that the start is never singular
+_FLOOR = 1e-6  # the weight that is left to the start, so that no step is singular
 
 
 @kernel
@@ -69,32 +69,27 @@ def smallest_box(points: Array, faces: Array, axes: Array) -> tuple[float, float
     return sides[0] * sides[1] * sides[2], 2 * (sides[0] * sides[1] + sides[1] * sides[2] + sides[2] * sides[0])
 
 
-def smallest_ellipsoid(points: Array, axes: Array) -> Array:
-    """The semi-axes of the ellipsoid of least volume round the vertices of a `Hull`, to 0.2% of that volume.
-
-    Khachiyan's algorithm with the away steps of Todd and Yildirim, from the extremes along the rows of `axes`.
-    """
-    lifted, weights = np.ones((4, points.shape[1])), np.zeros(points.shape[1])
-    lifted[:3] = turned = axes @ points
-    weights[turned.argmin(axis=1)] = weights[turned.argmax(axis=1)] = 1
-    weights /= weights.sum()
-    inverse = np.linalg.inv((lifted * (weights + _FLOOR / len(weights))) @ lifted.T)
-    reach = _reweigh(lifted, weights, inverse, ((inverse @ lifted) * lifted).sum(axis=0))
-    return np.sqrt((reach - 1) / np.linalg.eigvalsh(inverse[:3, :3]))
-
-
 @kernel
-def _reweigh(points: Array, weights: Array, inverse: Array, reach: Array) -> float:
-    """Move weight to the farthest point, or off the nearest that has some. Returns the largest `reach`."""
-    n, lanes, image = len(weights), np.empty((2, LANES)), np.zeros(4)
-    support, n_support, numbers = np.empty(n, np.intp), 0, np.empty(LANES, np.float64)
+def smallest_ellipsoid(points: Array) -> Array:
+    """The quadratic form of the ellipsoid of least volume round a `Hull`, to 0.2% of that volume.
+
+    This is Khachiyan's algorithm, with the away steps of Todd and Yildirim.
+    Weight moves to the point that is farthest by the weighted covariance, or off the nearest that has some.
+    `reach` is that squared distance plus one, and `inverse` that of the moments of (z, y, x, 1).
+    """
+    n, lanes, image, inverse = points.shape[1], np.empty((2, LANES)), np.zeros(4), np.zeros((4, 4))
+    support, weights, reach, numbers = np.empty(n, np.uint32), np.zeros(n), np.zeros(n), np.zeros(LANES)
+    size = 0.0
     for i in range(n):
-        support[n_support] = i
-        n_support += weights[i] > 0
+        reach[i] = points[0, i] ** 2 + points[1, i] ** 2 + points[2, i] ** 2
+        size = max(size, reach[i])
+    for i in range(n):
+        reach[i] = reach[i] / size + 1
     for lane in range(LANES):
         numbers[lane] = lane
-    shrink, grow, largest = 0.0, 1.0, np.inf
-    for _ in range(100_000):
+    inverse[0, 0], inverse[1, 1], inverse[2, 2], inverse[3, 3] = 1 / size, 1 / size, 1 / size, 1
+    shrink, grow, largest, n_support = 0.0, 1.0, np.inf, 0
+    for turn in range(100_000):
         best, where, number = splat(0.0), splat(0.0), load(numbers, (0,))
         for i in range(0, n, LANES):
             overlap = load(points, (0, i)) * splat(image[0]) + load(points, (1, i)) * splat(image[1])
@@ -105,17 +100,18 @@ def _reweigh(points: Array, weights: Array, inverse: Array, reach: Array) -> flo
             number = number + splat(float(LANES))
         store(lanes, (0, 0), best)
         store(lanes, (1, 0), where)
-        largest, chosen, nearest = 0.0, 0, 0
+        largest, farthest, least, nearest = 0.0, 0.0, np.inf, 0
         for lane in range(LANES):
-            if lanes[0, lane] > largest:
-                largest, chosen = lanes[0, lane], int(lanes[1, lane])
-        if largest < 4 * (1 + _ELLIPSOID_TOLERANCE):
+            farthest, largest = lanes[1, lane] if lanes[0, lane] > largest else farthest, max(largest, lanes[0, lane])
+        if turn > 3 and largest < 4 * (1 + _ELLIPSOID_TOLERANCE):
             break
         for i in range(n_support):
-            nearest = i if reach[support[i]] < reach[support[nearest]] else nearest
-        away = 4 - reach[support[nearest]] > largest - 4
-        chosen = support[nearest] if away else chosen
+            nearest, least = i if reach[support[i]] < least else nearest, min(least, reach[support[i]])
+        away = turn > 3 and 4 - least > largest - 4
+        chosen = support[nearest] if away else np.uint32(farthest)
         step, emptied = (reach[chosen] - 4) / (4 * (reach[chosen] - 1)), -weights[chosen] / (1 - weights[chosen])
+        if turn < 4:  # a tetrahedron of far points takes over from the ball that the search starts with
+            step = 1 / (turn + 1 + _FLOOR)
         if not away and weights[chosen] == 0:
             support[n_support], n_support = chosen, n_support + 1
         if away and not emptied < step < 0:
@@ -123,8 +119,8 @@ def _reweigh(points: Array, weights: Array, inverse: Array, reach: Array) -> flo
             support[nearest] = support[n_support]
         else:
             weights[chosen] += step / (1 - step)
-        for i in range(n_support):
-            weights[support[i]] *= 1 - step
+        for i in range(n):
+            weights[i] *= 1 - step
         shrink, grow = step / (1 - step + step * reach[chosen]), 1 / (1 - step)
         for i in range(4):
             image[i] = inverse[i, 3]
@@ -133,4 +129,7 @@ def _reweigh(points: Array, weights: Array, inverse: Array, reach: Array) -> flo
         for i in range(4):
             for j in range(4):
                 inverse[i, j] = (inverse[i, j] - shrink * image[i] * image[j]) * grow
-    return largest
+    for i in range(3):
+        for j in range(3):
+            inverse[i, j] /= largest - 1
+    return inverse[:3, :3]

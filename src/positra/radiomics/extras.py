@@ -32,8 +32,7 @@ def extra_features(lesion: Lesion, morphology: dict[str, float]) -> dict[str, fl
     if len(lesion.values):
         least, most = lesion.values.min(), lesion.values.max()
         found.update(zip(_RADIAL, radial_profile(lesion), strict=True))
-        if least >= 0:
-            invariants += moment_invariants(lesion.spans, lesion.spacing, lesion.values)
+        invariants += moment_invariants(lesion.spans, lesion.spacing, np.maximum(lesion.values, 0))
         if not is_flat(least, most):
             image = np.zeros(lesion.shape, np.float32)
             image[lesion.inside] = (lesion.values - lesion.values.mean(dtype=float)) / lesion.values.std(dtype=float)
@@ -91,7 +90,7 @@ def uptake_dimension(image: Array, inside: Mask, spacing: Array) -> float:
         for axis in range(3):
             both = np.logical_and(*_pairs(inside, axis, lag))
             change = (np.subtract(*_pairs(image, axis, lag)) * both).ravel().astype(float)
-            total, count = total + change @ change, count + np.count_nonzero(both)
+            total, count = total + change @ change, count + int(np.count_nonzero(both))
         means.append(total / max(count, 1))
     return 4 - _slope(np.log([1, 2, 4]), np.log(means)) / 2 if all(means) and _cubic(spacing) else math.nan
 
@@ -115,9 +114,9 @@ def markov_field(image: Array, inside: Mask) -> list[float]:
     return [*coefficients.tolist(), max(1 - float(coefficients @ covariance[3, :3] / covariance[3, 3]), 0.0)]
 
 
-def moment_invariants(spans: Array, spacing: Array, weights: Array | None = None) -> list[float]:
+def moment_invariants(spans: Array, spacing: Array, *weights: Array) -> list[float]:
     """The three second-order invariants of Sadjadi and Hall (1980), free of position, rotation, size and brightness."""
-    _, _, covariance = moments(spans, spacing, weights)
+    _, _, covariance = moments(spans, spacing, *weights)
     if np.isnan(covariance).any():
         return [math.nan] * 3
     volume = spans[:, 3].sum() * spacing.prod()

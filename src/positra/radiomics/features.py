@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -14,12 +15,11 @@ from positra.core.errors import MaskError, UnitError
 from positra.core.typing import Array, Mask
 from positra.core.volume import Volume
 from positra.radiomics import extras, intensity, morphology, peaks, texture
-from positra.radiomics.lesion import Lesion, Upright, filled, prepare, target_spacing, upright
-from positra.radiomics.levels import DEFAULT_BINS, Binning, grey_binning, is_flat, ivh_binning, ivh_levels
+from positra.radiomics.lesion import Lesion, as_drawn, filled, prepare, target_spacing, upright
+from positra.radiomics.levels import DEFAULT_BINS, Binning, grey_binning, is_flat, is_suv, ivh_binning, ivh_levels
 from positra.radiomics.settings import TEXTURES, RadiomicsSettings
 
 MAX_SUV = 2000.0
-_AS_DRAWN = RadiomicsSettings(voxel_mm=0)
 _OF_RESPONSES = ("stat", "ih", *TEXTURES)
 _THREADS_FROM = 20_000  # voxels; a smaller lesion is done before a thread has started
 _TAGS = {
@@ -37,7 +37,7 @@ _REASONS = {
     ("fractal_",): "it needs cubic voxels, and a lesion that is 8 of them long on every axis",
     ("radial_",): "it needs enough voxels for five shells, and a positive mean",
     ("mrf_",): "it needs 10 interior voxels whose values vary along every axis",
-    ("moment_",): "it needs values that are not negative",
+    ("moment_",): "it weighs voxels by their value, and none is positive",
     ("_cov", "_cv", "_qcod", "morph_com"): "it divides by a sum of values that is zero",
     ("_grad", "_corr"): "the voxels that it compares all have one grey level",
     ("_rmad",): "no value lies between the 10th and 90th percentile",
@@ -82,7 +82,8 @@ def extract_features(volume: Volume, mask: Mask, settings: RadiomicsSettings | N
     Parameters
     ----------
     volume : Volume
-        PET, CT, MR or a kinetic map. Its unit sets the default grey levels; SUV measures need the unit "SUV".
+        PET, CT, MR or a kinetic map. Its unit sets the default grey levels; SUV measures need "SUV" or,
+        for lean mass, "SUVlbm".
     mask : ndarray of bool
         On the grid of `volume`.
     settings : RadiomicsSettings, optional
@@ -102,53 +103,51 @@ def extract_features(volume: Volume, mask: Mask, settings: RadiomicsSettings | N
     settings, source = settings or RadiomicsSettings(), upright(volume, mask)
     families, binning = settings.families, grey_binning(settings, volume.unit)
     margin = peaks.PEAK_RADIUS_MM if "loc" in families or "suv" in families else 0.0
-    found, n_missing = dict.fromkeys(feature_tags(settings, volume.unit), math.nan), check_values(source, settings)
-    if "suv" in families:
-        found["volume_ml"] = np.count_nonzero(source.mask[source.box]) * volume.voxel_ml
-        if volume.unit == "SUV" and (drawn := prepare(source, _AS_DRAWN, margin)):
-            found |= peaks.suv_measures(drawn, found["volume_ml"])
     if settings.filters:
         margin = max(margin, *(one.margin_mm(target_spacing(source, settings)) for one in settings.filters))
-    if (lesion := prepare(source, settings, margin)) is not None:
+    found, drawn = _undefined(settings, volume.unit).copy(), as_drawn(source, margin)
+    check_values(drawn.values, settings, volume.unit)
+    n_drawn = int(np.count_nonzero(drawn.outline))
+    if "suv" in families:
+        found["volume_ml"] = n_drawn * volume.voxel_ml
+        found |= peaks.suv_measures(drawn, found["volume_ml"]) if is_suv(volume.unit) else {}
+    if (lesion := prepare(source, drawn, settings, margin)) is not None:
         found |= _gathered(_jobs(lesion, settings, volume.unit, binning), len(lesion.values))
         if settings.filters and len(lesion.values):
             found |= _of_responses(lesion, settings)
-    reasons = {tag: _reason(tag, lesion) for tag, value in found.items() if not math.isfinite(value)}
+    reasons = {}
+    if not math.isfinite(sum(found.values())):
+        reasons = {tag: _reason(tag, lesion) for tag, value in found.items() if not math.isfinite(value)}
     found |= dict.fromkeys(reasons, math.nan)
-    return Features(found, reasons, len(lesion.values) if lesion else 0, n_missing)
+    return Features(found, reasons, len(lesion.values) if lesion else 0, n_drawn - len(drawn.values))
 
 
 @lru_cache(maxsize=32)
-def feature_tags(settings: RadiomicsSettings, unit: str | None) -> tuple[str, ...]:
-    """The tags that `extract_features` gives for an image in `unit`, in order."""
+def _undefined(settings: RadiomicsSettings, unit: str | None) -> dict[str, float]:
+    """NaN under every tag, in order."""
     tags = []
     for family in settings.families:
         if family in TEXTURES:
-            ways = ("avg", "comb") if family in ("cm", "rlm") else ("",)
-            tags += [tag for one in settings.aggregations for way in ways for tag in texture.tags(family, one, way)]
+            tags += [tag for aggregation in settings.aggregations for tag in texture.tags(family, aggregation)]
         else:
-            tags += ["volume_ml", *peaks.SUV_TAGS * (unit == "SUV")] if family == "suv" else _TAGS[family]
+            tags += ["volume_ml", *peaks.SUV_TAGS * is_suv(unit)] if family == "suv" else _TAGS[family]
     of_response = [tag for tag in tags if tag.split("_")[0] in _OF_RESPONSES]
-    return (*tags, *(f"{one.name}_{tag}" for one in settings.filters for tag in of_response))
+    return dict.fromkeys(tags + [f"{one.name}_{tag}" for one in settings.filters for tag in of_response], math.nan)
 
 
-def check_values(source: Upright, settings: RadiomicsSettings) -> int:
-    """Refuse values that do not suit the unit or the bins, before anything is resampled. Counts those missing."""
-    values = source.image[source.box][source.mask[source.box]]
-    least, most, count = float(values.min()), float(values.max()), len(values)
-    if not math.isfinite(least + most):
-        if not len(values := values[np.isfinite(values)]):
-            raise MaskError("the image has no value inside the lesion, only NaN. Check that the mask belongs to it.")
-        least, most = float(values.min()), float(values.max())
-    if source.unit == "SUV" and most > MAX_SUV:
+def check_values(values: Array, settings: RadiomicsSettings, unit: str | None) -> None:
+    """Refuse a lesion whose values do not suit the unit or the bins, before anything is resampled or counted."""
+    if not len(values):
+        raise MaskError("the image has no value inside the lesion, only NaN. Check that the mask belongs to it.")
+    least, most = float(values.min()), float(values.max())
+    if is_suv(unit) and most > MAX_SUV:
         raise UnitError(
             f"the lesion reaches {most:,.0f}, which is no SUV (the limit is {MAX_SUV:,.0f}). "
             "If the image is in Bq/mL, convert it with positra suv."
         )
     if not settings.outlier_sd and not {"ih", *TEXTURES}.isdisjoint(settings.families):
         most = most if settings.high is None else min(most, settings.high)
-        grey_binning(settings, source.unit).edges(least, most)
-    return count - len(values)
+        grey_binning(settings, unit).edges(least, most)
 
 
 def _jobs(lesion: Lesion, settings: RadiomicsSettings, unit: str | None, binning: Binning) -> list[Job]:
@@ -174,7 +173,7 @@ def _gathered(jobs: list[Job], n_voxels: int) -> dict[str, float]:
         parts = [job() for job in jobs]
     else:
         parts = run_chunks(lambda part: jobs[part.start](), len(jobs), size=1, step="Features")
-    return {tag: value for part in parts for tag, value in part.items()}
+    return reduce(operator.ior, parts, {})
 
 
 def grey_levels(values: Array, binning: Binning) -> tuple[Array, int]:
@@ -203,7 +202,7 @@ def _of_values(values: Array, binning: Binning, settings: RadiomicsSettings, uni
 
 def _of_responses(lesion: Lesion, settings: RadiomicsSettings) -> dict[str, float]:
     """A response has no calibrated unit, so IBSI-2 gives it a fixed number of bins."""
-    families, found = [family for family in settings.families if family in _OF_RESPONSES], {}
+    families, found = [family for family in settings.families if family in _OF_RESPONSES], dict[str, float]()
     image, binning = filled(lesion.surround), Binning(settings.bins or DEFAULT_BINS)
     for one in settings.filters if families else ():
         response = one.apply(image, lesion.spacing)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, NoReturn
 
 import numpy as np
 
-from positra.core.chunks import run_chunks
+from positra.core.chunks import run_chunks, serial_blas
 from positra.core.errors import InputError
 from positra.core.typing import Array
 from positra.image.smoothing import apply_filter
@@ -89,7 +89,8 @@ class Filter(ABC):
     def apply(self, image: Array, spacing: Array) -> Array:
         """The response to a finite image of shape (z, y, x), whose voxel sizes in mm are in that order."""
         self.margin_mm(spacing := np.asarray(spacing, float))
-        return self._respond(np.ascontiguousarray(image, float), spacing).astype(np.float32, "C")
+        with serial_blas():
+            return self._respond(np.ascontiguousarray(image, float), spacing).astype(np.float32, "C")
 
     def _matrix(self, size: int, taps: Array) -> Array:
         """Convolution along one axis with an odd number of taps."""

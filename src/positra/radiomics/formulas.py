@@ -1,6 +1,7 @@
 """Features of texture matrices. Lesions and the windows of texture maps share these formulas."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _N_LOG_N = np.arange(2048) * np.log2(np.maximum(np.arange(2048), 1))
 
 
 @kernel
-def _n_log_n(count: int) -> float:
+def _n_log_n(count: Any) -> float:
     return _N_LOG_N[np.uintp(count)] if count < len(_N_LOG_N) else count * np.log2(count)
 
 
@@ -41,16 +42,16 @@ def closeness(n_levels: int) -> Array:
 
 
 @kernel
-def list_cells(pairs: Array) -> tuple[Array, Array]:
-    """The `cells` and `ends` that `cooccurrence` takes, from a stack of triangular matrices."""
-    n_levels, count = pairs.shape[1], 0
-    cells = np.empty((len(pairs) * n_levels * (n_levels + 1) // 2, 3), np.uint32)
-    ends = np.empty(len(pairs), np.intp)
-    for matrix in range(len(pairs)):
-        for i in range(n_levels):
-            for j in range(i + 1):
-                cells[count, 0], cells[count, 1], cells[count, 2] = i + 1, j + 1, pairs[matrix, i, j]
-                count += pairs[matrix, i, j] > 0
+def list_cells(matrices: Array, triangular: bool) -> tuple[Array, Array]:
+    """A stack of matrices as the `cells` and `ends` that `cooccurrence` and `emphases` take."""
+    cells, ends, count = np.empty((matrices.size + 1, 3), np.uint32), np.empty(len(matrices), np.intp), 0
+    for matrix in range(len(matrices)):
+        for i in range(matrices.shape[1]):
+            row = matrices[matrix, i]
+            for j in range(i + 1 if triangular else len(row)):
+                if row[j]:
+                    cell, count = np.uintp(count), count + 1
+                    cells[cell, 0], cells[cell, 1], cells[cell, 2] = i + 1, j + 1, row[j]
         ends[matrix] = count
     return cells, ends
 
@@ -68,7 +69,7 @@ def cooccurrence(cells: Array, ends: Array, weights: Array, marginal_entropies: 
     by_sum = np.zeros(2 * len(weights) + 1, np.intp)
     for matrix in range(len(ends)):
         first, last = np.uintp(ends[matrix - 1] if matrix else 0), np.uintp(ends[matrix])
-        total = sums = gaps = gaps2 = largest = diagonal = squares = 0
+        total = sums = gaps = gaps2 = largest = diagonal = squares = np.intp(0)
         joint = near0 = near1 = near2 = near3 = near4 = 0.0
         for cell in range(first, last):
             high, low, n = np.intp(cells[cell, 0]), np.intp(cells[cell, 1]), np.intp(cells[cell, 2])
@@ -108,47 +109,57 @@ def cooccurrence(cells: Array, ends: Array, weights: Array, marginal_entropies: 
         if marginal_entropies and total:
             marginal = (_n_log_n(2 * total) - of_levels) * share / 2
             shared = 2 * marginal - entropy  # the mutual information, whose rounding a square root would magnify
-            shared = shared if shared > 1e-12 else 0.0
+            shared *= shared > 1e-12
             row[23], row[24] = -shared / marginal, np.sqrt(1 - np.exp(-2 * shared))
     return out
 
 
 @kernel
-def emphases(matrices: Array, columns: Array, n_voxels: Array) -> Array:
+def emphases(cells: Array, ends: Array, n_voxels: Array, n_levels: int, largest: int) -> Array:
     """The 17 features that runs, zones and dependence counts share, a row for each matrix.
 
-    `matrices` count by level, from 1, and by the lengths, sizes or distances in `columns`.
+    `cells` has rows of level, length (or size, or distance; at most `largest`) and count; matrix m stops at row
+    ``ends[m]``, and covers ``n_voxels[m]``.
     """
-    out, by_column = np.empty((len(matrices), 17)), np.empty(len(columns), np.float64)
-    inverse = np.empty(len(columns), np.float64)
-    for j in range(len(columns)):
-        inverse[j] = 1 / (columns[j] * columns[j])
-    for matrix in range(len(matrices)):
-        row, total, level_sum, column_sum = out[matrix], 0, 0.0, 0.0
-        row[:], by_column[:] = 0.0, 0.0
-        for i in range(matrices.shape[1]):
-            count, short, long, square = 0, 0.0, 0.0, (i + 1.0) * (i + 1.0)
-            for j in range(len(columns)):
-                n = np.intp(matrices[matrix, i, j])
-                if n:
-                    count, short, long = count + n, short + n * inverse[j], long + n * columns[j] * columns[j]
-                    by_column[j] += n
-                    row[15] += _n_log_n(n)
-                    row[16] += n * n
-            for k, term in enumerate((short, long, count / square, count * square)):
-                row[k] += term
-            for k, term in enumerate((short / square, short * square, long / square, long * square, 1.0 * count**2)):
-                row[4 + k] += term
-            total, level_sum = total + count, level_sum + count * (i + 1.0)
-        for j in range(len(columns)):
-            row[10] += by_column[j] * by_column[j]
-            column_sum += by_column[j] * columns[j]
-        for k in range(17):
-            row[k] /= total
-        row[9], row[11], row[12], row[16] = row[8] / total, row[10] / total, total / n_voxels[matrix], row[16] / total
-        row[13], row[14] = max(row[3] - (level_sum / total) ** 2, 0.0), max(row[1] - (column_sum / total) ** 2, 0.0)
-        row[15] = _n_log_n(total) / total - row[15]
+    out, by_level, by_length = np.empty((len(ends), 17)), np.zeros(n_levels + 1), np.zeros(largest + 1)
+    for matrix in range(len(ends)):
+        first, last = np.uintp(ends[matrix - 1] if matrix else 0), np.uintp(ends[matrix])
+        total = levels = lengths = entropy = energy = of_levels = of_lengths = 0.0
+        short = long = low = high = short_low = short_high = long_low = long_high = 0.0
+        for cell in range(first, last):
+            i, j, n = float(cells[cell, 0]), float(cells[cell, 1]), float(cells[cell, 2])
+            bright, dim, small, large = i * i, 1 / (i * i), n / (j * j), n * j * j
+            total, levels, lengths, energy = total + n, levels + n * i, lengths + n * j, energy + n * n
+            short, long, low, high = short + small, long + large, low + n * dim, high + n * bright
+            short_low, short_high = short_low + small * dim, short_high + small * bright
+            long_low, long_high = long_low + large * dim, long_high + large * bright
+            entropy += _n_log_n(np.intp(cells[cell, 2]))
+            by_level[cells[cell, 0]] += n
+            by_length[cells[cell, 1]] += n
+        for cell in range(first, last):  # a bin is emptied as it is read, so it counts once
+            of_levels, by_level[cells[cell, 0]] = of_levels + by_level[cells[cell, 0]] ** 2, 0
+            of_lengths, by_length[cells[cell, 1]] = of_lengths + by_length[cells[cell, 1]] ** 2, 0
+        row, share = out[matrix], 1 / total
+        for k, summed in enumerate((short, long, low, high, short_low, short_high, long_low, long_high, of_levels)):
+            row[k] = summed * share
+        row[9], row[10], row[11] = of_levels * share * share, of_lengths * share, of_lengths * share * share
+        row[12], row[13] = total / n_voxels[matrix], (high * total - levels * levels) * share * share
+        row[14], row[16] = max(long * total - lengths * lengths, 0.0) * share * share, energy * share * share
+        row[15] = (_n_log_n(np.intp(total)) - entropy) * share
     return out
+
+
+@kernel
+def list_tones(tones: Array) -> tuple[Array, Array, Array, Array]:
+    """What `grey_tone` takes, from the `tones` of `matrices.scan`. A voxel without neighbours is left out."""
+    rows, ends = np.zeros((3, len(tones))), np.zeros(1, np.intp)
+    for level in range(len(tones)):
+        for neighbours in range(1, tones.shape[1]):
+            rows[1, ends[0]] += tones[level, neighbours, 0]
+            rows[2, ends[0]] += tones[level, neighbours, 1] / neighbours
+        rows[0, ends[0]] = level + 1
+        ends[0] += rows[1, ends[0]] > 0
+    return rows[0], rows[1], rows[2], ends
 
 
 @kernel
@@ -172,7 +183,7 @@ def grey_tone(levels: Array, counts: Array, differences: Array, ends: Array) -> 
         n, row = last - first, out[matrix]
         row[0] = total / weighted if weighted else FLAT_COARSENESS
         row[1] = 2 * spread * summed / (n * (n - 1) * total * total * total) if n > 1 else 0.0
-        row[2] = weighted / (2 * change) if n > 1 else 0.0
+        row[2] = weighted / (2 * change) if change else np.nan if n > 1 else 0.0
         row[3], row[4] = 2 * complexity / total, 2 * strength / (total * summed) if summed else 0.0
         if not n:
             row[:] = np.nan

@@ -64,10 +64,10 @@ def _quickhull(points: Array, first_faces: Array) -> Array:
     head, following, owner = np.empty(room, np.intp), np.empty(n, np.intp), np.empty(n, np.intp)
     fresh, seen, spare = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room, np.uint32)
     starts, homeless, stamp = np.empty(n, np.uint32), np.empty(n, np.uint32), np.zeros(room, np.intp)
-    for face in range(4):
-        fresh[face] = face
+    for i in range(4):
+        fresh[i] = i
         for k in range(6):
-            faces[face, k] = first_faces[face, k]
+            faces[i, k] = first_faces[i, k]
     for point in range(n):
         homeless[point] = point
     n_fresh, n_homeless, n_faces, n_spare, cursor, turn = 4, n, 4, 0, 0, 0
@@ -82,7 +82,7 @@ def _quickhull(points: Array, first_faces: Array) -> Array:
             planes[face, 0], planes[face, 1], planes[face, 2], planes[face, 3], stamp[face] = n0, n1, n2, level, 0
             for j in range(n_homeless):  # without a branch, which would be mispredicted
                 p = homeless[j]
-                above = np.intp(n0 * points[p, 0] + n1 * points[p, 1] + n2 * points[p, 2] > level)
+                above = int(n0 * points[p, 0] + n1 * points[p, 1] + n2 * points[p, 2] > level)
                 owner[p], following[p], homeless[np.uintp(kept)] = (face + 1) * above - 1, first, p
                 first, kept = first + (p - first) * above, kept + 1 - above
             head[face], n_homeless = first, kept

@@ -82,6 +82,6 @@ def intensity_volume(intensities: Array, reached: Array) -> dict[str, float]:
     """From `levels.ivh_levels`. Where even the top step holds too many voxels, the intensity is that step's."""
     fractions = np.linspace(0, 1, len(reached)) if len(reached) > 1 else np.ones(1)
     v10, v90 = (reached[fractions.searchsorted(share - 1e-12)] for share in (0.1, 0.9))
-    i10, i90 = (intensities[min(np.sum(reached > share + 1e-12), len(reached) - 1)] for share in (0.1, 0.9))
-    area = np.trapezoid(reached, fractions) if reached[1:].any() else 0.0
+    i10, i90 = (intensities[np.count_nonzero(reached[:-1] > share + 1e-12)] for share in (0.1, 0.9))
+    area = np.trapezoid(reached, fractions) if (reached % 1).any() else 0.0  # IBSI's value for one level
     return dict(zip(IVH_TAGS, map(float, (v10, v90, i10, i90, v10 - v90, i10 - i90, area)), strict=True))

@@ -13,11 +13,12 @@ from itertools import permutations
 
 import numpy as np
 
+from positra.core.chunks import serial_blas
 from positra.core.errors import InputError, MaskError
 from positra.core.typing import Array, Mask
 from positra.core.volume import Box, Volume
 from positra.image.grids import box_affine, box_shape
-from positra.image.smoothing import apply_filter, bounding_box
+from positra.image.smoothing import apply_filter
 from positra.radiomics.settings import RadiomicsSettings
 from positra.radiomics.spans import find_spans
 
@@ -44,8 +45,8 @@ class Lesion:
         ``image[inside]``.
     spacing : ndarray
         In mm, for z, y and x.
-    affine : ndarray
-        From (x, y, z) indices of `surround` to the patient.
+    affine, place : ndarray and tuple of slice
+        From (x, y, z) indices of the whole grid to the patient, and where `surround` lies on that grid.
     """
 
     surround: Array
@@ -57,20 +58,34 @@ class Lesion:
     values: Array
     spacing: Array
     affine: Array
+    place: Box
+
+    @property
+    def box_affine(self) -> Array:
+        """From (x, y, z) indices of the bounding box to the patient."""
+        return box_affine(box_affine(self.affine, self.place[::-1]), self.box[::-1])
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.outline.shape  # type: ignore[return-value]
+        return self.outline.shape
+
+    def keeping(self, kept: Mask) -> Lesion:
+        """With only these of `values` in the intensity mask."""
+        if np.count_nonzero(kept) == len(kept):
+            return self
+        inside = self.inside.copy()
+        inside[self.inside] = kept
+        return replace(self, inside=inside, spans=find_spans(inside), values=self.values[kept])
 
     def showing(self, surround: Array) -> Lesion:
         """The same voxels of another image on this grid, such as a filter's response."""
         return replace(self, surround=surround, values=surround[self.box][self.inside])
 
-    def volume(self, values: Array, unit: str | None = None) -> Volume:
+    def volume(self, values: Array) -> Volume:
         """An image of the bounding box, with `values` at the lesion's voxels and NaN elsewhere."""
         image = np.full(self.shape, np.nan, np.float32)
         image[self.inside] = values
-        return Volume(image.T, box_affine(self.affine, self.box[::-1]), unit)
+        return Volume(image.T, self.box_affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +102,24 @@ class Upright:
 
 def upright(volume: Volume, mask: Mask) -> Upright:
     order, flips, spacing, affine = _orientation(volume.affine.tobytes(), volume.shape)
-    image, mask = volume.data.transpose(order)[flips], volume.region(mask).transpose(order)[flips]
-    return Upright(image, mask, _bounding_box(mask), spacing, affine, volume.unit)
+    mask = volume.region(mask)
+    stored, sizes = _bounding_box(mask), volume.shape
+    box = tuple(
+        stored[axis] if flip.step > 0 else slice(sizes[axis] - stored[axis].stop, sizes[axis] - stored[axis].start)
+        for axis, flip in zip(order, flips, strict=True)
+    )
+    return Upright(volume.data.transpose(order)[flips], mask.transpose(order)[flips], box, spacing, affine, volume.unit)
 
 
 def _bounding_box(mask: Mask) -> Box:
-    """A large image is first cut along the axis that is stored slowest, which takes one quick pass."""
-    if mask.size < 100_000:
-        return bounding_box(mask)
-    slowest = int(np.argmax(np.abs(mask.strides)))
-    filled = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {slowest})))
-    part = slice(int(filled[0]), int(filled[-1]) + 1)
-    box = bounding_box(mask[(*[slice(None)] * slowest, part)])
-    return (*box[:slowest], part, *box[slowest + 1 :])
+    """By whole slices in their stored order, which is several times as fast as `smoothing.bounding_box`."""
+    if mask.flags.f_contiguous and not mask.flags.c_contiguous:
+        return _bounding_box(mask.T)[::-1]
+    planes = mask.reshape(len(mask), -1)
+    slices = np.logical_or.reduce(planes, 1).nonzero()[0]
+    shadow = np.logical_or.reduce(planes[slices[0] : slices[-1] + 1], 0).reshape(mask.shape[1:])
+    used = slices, np.logical_or.reduce(shadow, 1).nonzero()[0], np.logical_or.reduce(shadow, 0).nonzero()[0]
+    return tuple(slice(indices.item(0), indices.item(-1) + 1) for indices in used)
 
 
 @lru_cache(maxsize=16)
@@ -125,19 +145,24 @@ def target_spacing(source: Upright, settings: RadiomicsSettings) -> Array:
     return spacing
 
 
-def prepare(source: Upright, settings: RadiomicsSettings, margin_mm: float = 0.0) -> Lesion | None:
-    """The lesion with `margin_mm` of its surroundings, or None if no voxel of it is left by resampling."""
-    spacing = target_spacing(source, settings)
-    if (np.abs(spacing - source.spacing) < 1e-4).all():
-        region = _widened(source.box, source.spacing, margin_mm, source.image.shape)
-        box = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(source.box, region, strict=True))
-        surround, outline = source.image[region].astype(np.float32, "C"), source.mask[source.box].copy("C")
-        return _resegmented(surround, box, outline, source.spacing, box_affine(source.affine, region[::-1]), settings)
-    surround, mask, affine = _resampled(source, spacing, margin_mm, settings.interpolation == "cubic")
+def as_drawn(source: Upright, margin_mm: float = 0.0) -> Lesion:
+    """The lesion on the image's own grid, with `margin_mm` of its surroundings."""
+    region = _widened(source.box, source.spacing, margin_mm, source.image.shape)
+    box = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(source.box, region, strict=True))
+    surround, outline = source.image[region].astype(np.float32, "C"), source.mask[source.box].copy("C")
+    return _lesion(surround, box, outline, source.spacing, source.affine, region)
+
+
+def prepare(source: Upright, drawn: Lesion, settings: RadiomicsSettings, margin_mm: float = 0.0) -> Lesion | None:
+    """The lesion `drawn` after resampling and re-segmentation, or None if resampling leaves no voxel of it."""
+    if not settings.voxel_mm or (np.abs((spacing := target_spacing(source, settings)) - source.spacing) < 1e-4).all():
+        return _resegmented(drawn, settings)
+    with serial_blas():
+        surround, mask, affine, place = _resampled(source, spacing, margin_mm, settings.interpolation == "cubic")
     if not mask.any():
         return None
     box = _bounding_box(mask)
-    return _resegmented(surround, box, mask[box].copy("C"), spacing, affine, settings)
+    return _resegmented(_lesion(surround, box, mask[box].copy("C"), spacing, affine, place), settings)
 
 
 def _widened(box: Box, spacing: Array, margin_mm: float, shape: tuple[int, ...]) -> Box:
@@ -152,7 +177,7 @@ def _widened(box: Box, spacing: Array, margin_mm: float, shape: tuple[int, ...])
     return box
 
 
-def _resampled(source: Upright, spacing: Array, margin_mm: float, cubic: bool) -> tuple[Array, Mask, Array]:
+def _resampled(source: Upright, spacing: Array, margin_mm: float, cubic: bool) -> tuple[Array, Mask, Array, Box]:
     """IBSI's grid shares its centre with the whole image. Only its part round the lesion is computed."""
     sizes, ratio = np.array(source.image.shape), spacing / source.spacing
     counts = np.ceil(sizes / ratio - 1e-3).astype(int)
@@ -176,8 +201,8 @@ def _resampled(source: Upright, spacing: Array, margin_mm: float, cubic: bool) -
     if not known.all():
         image[apply_filter(known.astype(np.float32), single) < 0.5 - 1e-5] = np.nan
     step = np.diag([*ratio[::-1], 1.0])
-    step[:3, 3] = [at[0] for at in positions[::-1]]
-    return image, mask, source.affine @ step
+    step[:3, 3] = origin[::-1]
+    return image, mask, source.affine @ step, target
 
 
 def _spline(positions: Array, size: int) -> Array:
@@ -197,20 +222,18 @@ def filled(image: Array) -> Array:
     return image[tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))]
 
 
-def _resegmented(
-    surround: Array, box: Box, outline: Mask, spacing: Array, affine: Array, settings: RadiomicsSettings
-) -> Lesion:
-    values, outline_spans = surround[box][outline], find_spans(outline)
-    kept = np.isfinite(values)
-    if settings.outlier_sd and kept.any():
-        usable = values[kept].astype(float)
-        kept[kept] = np.abs(usable - usable.mean()) <= settings.outlier_sd * usable.std()
+def _lesion(surround: Array, box: Box, outline: Mask, spacing: Array, affine: Array, place: Box) -> Lesion:
+    values, spans = surround[box][outline], find_spans(outline)
+    lesion = Lesion(surround, box, outline, outline, spans, spans, values, spacing, affine, place)
+    return lesion.keeping(np.isfinite(values))
+
+
+def _resegmented(lesion: Lesion, settings: RadiomicsSettings) -> Lesion:
+    """Outliers are judged on the whole lesion, before the range is applied."""
+    if settings.outlier_sd and len(values := lesion.values.astype(float)):
+        lesion = lesion.keeping(np.abs(values - values.mean()) <= settings.outlier_sd * values.std())
     if settings.low is not None:
-        kept &= values >= settings.low
+        lesion = lesion.keeping(lesion.values >= settings.low)
     if settings.high is not None:
-        kept &= values <= settings.high
-    if kept.all():
-        return Lesion(surround, box, outline, outline, outline_spans, outline_spans, values, spacing, affine)
-    inside = outline.copy()
-    inside[outline] = kept
-    return Lesion(surround, box, outline, inside, outline_spans, find_spans(inside), values[kept], spacing, affine)
+        lesion = lesion.keeping(lesion.values <= settings.high)
+    return lesion

@@ -11,8 +11,10 @@ from positra.core.typing import Array
 from positra.radiomics.settings import MAX_IVH_LEVELS, MAX_LEVELS, RadiomicsSettings
 
 DEFAULT_BINS = 32
-_WIDTH = {"SUV": 0.25, "HU": 25.0}
-_ORIGIN = {"SUV": 0.0, "Bq/mL": 0.0, "HU": -1000.0}
+# SUV by surface area has another scale than by mass, and no customary bin width.
+_BY_MASS = ("SUV", "SUVlbm", "SUVibw")
+_WIDTH = dict.fromkeys(_BY_MASS, 0.25) | {"HU": 25.0}
+_ORIGIN = dict.fromkeys((*_BY_MASS, "SUVbsa", "Bq/mL"), 0.0) | {"HU": -1000.0}
 _LEAST_WIDTH_BQ = 5.0
 _FLAT = 1e-6  # a range below this share of the values is single precision's rounding
 
@@ -25,7 +27,7 @@ class Binning:
     width: float = 0.0
     origin: float | None = None
 
-    def edges(self, least: float, most: float, limit: int = MAX_LEVELS) -> tuple[float, float, float, int]:
+    def edges(self, least: float, most: float, limit: int = MAX_LEVELS) -> tuple[float, int, float, int]:
         """Where the bins start, how many of them span what length, and their number, for values in this range."""
         if self.bins:
             return least, self.bins, math.inf if is_flat(least, most) else most - least, self.bins
@@ -56,6 +58,10 @@ class Binning:
         return f"bins {self.width:g}{f' {unit}' if unit else ''} wide from {start}"
 
 
+def is_suv(unit: str | None) -> bool:
+    return unit in (*_BY_MASS, "SUVbsa")
+
+
 def is_flat(least: float, most: float) -> bool:
     return most - least <= _FLAT * max(abs(least), abs(most))
 
@@ -84,12 +90,12 @@ def grey_binning(settings: RadiomicsSettings, unit: str | None) -> Binning:
 
 def ivh_binning(settings: RadiomicsSettings, unit: str | None) -> Binning:
     """The steps of the intensity-volume histogram."""
-    origin = 0.0 if settings.low is None and unit in ("SUV", "Bq/mL") else settings.low
+    origin = 0.0 if settings.low is None and _ORIGIN.get(unit or "") == 0 else settings.low
     if settings.ivh_bins is not None or settings.ivh_bin_width is not None:
         return Binning(int(settings.ivh_bins or 0), settings.ivh_bin_width or 0.0, origin)
     if unit == "HU" or settings.bins == 0:
         return Binning(0, 0.0, origin)
-    return Binning(0, 0.1, origin) if unit == "SUV" else Binning(1000)
+    return Binning(0, 0.1, origin) if unit in _BY_MASS else Binning(1000)
 
 
 def ivh_levels(ordered: Array, binning: Binning, high: float | None) -> tuple[Array, Array]:

@@ -67,9 +67,11 @@ def scan(
     dependence = np.zeros((1, n_levels, 2 * n_directions + 1), np.int32)
     tones = np.zeros((n_levels, 2 * n_directions + 1, 2), np.int64)
     lengths = np.empty((n_directions, 2, grid.shape[1]), np.float32)  # of the runs, in this slice and the last
-    lanes = np.empty((n_directions + 4, LANES), np.float32)
-    whole = np.empty((n_directions + 4, LANES), np.int32)
-    counts, size = steps.reshape(-1), (n_levels + 1) * width
+    lanes = np.zeros((18, LANES), np.float32)  # a cell for each direction, then five facts of the neighbourhood
+    flat, whole, shifts = lanes.reshape(-1), np.empty(lanes.size, np.uint32), np.zeros(lanes.size, np.int32)
+    for i in range(n_directions * LANES):
+        shifts[i] = i // LANES * (n_levels + 1) * width
+    counts = steps.reshape(-1)
     zero, one = splat(np.float32(0)), splat(np.float32(1))
     done = 0
     for span in range(len(spans)):
@@ -92,37 +94,49 @@ def scan(
                     store(lengths, (d, z & 1, at), length)
                     cell = if_greater(gap * gap, zero, before, length + splat(np.float32(n_levels)))
                 store(lanes, (d, 0), first_cell + cell)
-            store(lanes, (n_directions, 0), neighbours)
-            store(lanes, (n_directions + 1, 0), level * neighbours - total)
-            store(lanes, (n_directions + 2, 0), equal)
-            store(lanes, (n_directions + 3, 0), bits)
-            for d in range(n_directions + 4):
-                shift = np.int32(d * size if d < n_directions else 0)
-                for lane in range(LANES):
-                    whole[d, lane] = np.int32(lanes[d, lane]) + shift
+            tone_gap = level * neighbours - total
+            store(lanes, (13, 0), level)
+            store(lanes, (14, 0), neighbours)
+            store(lanes, (15, 0), if_greater(tone_gap, zero, tone_gap, zero - tone_gap))
+            store(lanes, (16, 0), equal)
+            store(lanes, (17, 0), bits)
+            for i in range(len(whole)):
+                whole[i] = np.int32(flat[i]) + shifts[i]
+            # All cells are read before any is counted in: a read after such a write would wait for its address.
             for lane in range(min(LANES, stop - at)):
-                index, link = np.uintp(np.int32(grid[z, np.uintp(at + lane)]) - 1), whole[n_directions + 3, lane]
-                run = run * (link & 1) + 1  # along the row, a length depends on the lane before
-                counts[np.uintp(whole[0, lane] + (link & 1) * (n_levels + run - np.intp(index) - 1))] += 1
-                for d in range(1, n_directions, 3):
-                    counts[np.uint32(whole[d, lane])] += 1
-                    counts[np.uint32(whole[d + 1, lane])] += 1
-                    counts[np.uint32(whole[d + 2, lane])] += 1
-                count = np.uint32(whole[n_directions, lane])
-                tones[index, count, 0] += 1
-                tones[index, count, 1] += abs(whole[n_directions + 1, lane])
-                dependence[0, index, np.uint32(whole[n_directions + 2, lane])] += 1
-                links[np.uintp(done)] = link
-                done += 1
+                own, count, tone, equals, link = _five(whole, lane, 13)
+                c0, c1, c2, c3, c4 = _five(whole, lane, 0)
+                run, index = run * (link & 1) + 1, own - 1  # along the row, a length depends on the lane before
+                counts[np.uint32(c0 + (link & 1) * (n_levels + run - own))] += 1
+                counts[c1] += 1
+                counts[c2] += 1
+                counts[c3] += 1
+                tones[np.uint32(index), count, 0] += 1
+                tones[np.uint32(index), count, 1] += tone
+                dependence[0, np.uint32(index), equals] += 1
+                links[np.uintp(done + lane)] = link
+                if n_directions > 4:
+                    c5, c6, c7, c8, c9 = _five(whole, lane, 5)
+                    c10, c11, c12, _, _ = _five(whole, lane, 10)
+                    for c in (c4, c5, c6, c7, c8, c9, c10, c11, c12):
+                        counts[c] += 1
+            done += min(LANES, stop - at)
     return steps, dependence, tones
 
 
 @kernel
+def _five(whole: Array, lane: int, row: int) -> tuple[int, int, int, int, int]:
+    at, step = np.uintp(row * LANES + lane), np.uintp(LANES)
+    third = at + step + step
+    return whole[at], whole[at + step], whole[third], whole[third + step], whole[third + step + step]
+
+
+@kernel
 def split_steps(steps: Array) -> tuple[Array, Array]:
-    """The co-occurrences (each pair once, with its higher level first) and the runs of each direction."""
+    """The co-occurrences (each pair once, with its higher level first) and the runs: of each direction, then all."""
     n_directions, n_levels = len(steps), steps.shape[1] - 1
-    pairs = np.zeros((n_directions, n_levels, n_levels), np.int32)
-    runs = np.zeros((n_directions, n_levels, steps.shape[2] - n_levels - 1), np.int32)
+    pairs = np.zeros((n_directions + 1, n_levels, n_levels), np.int32)
+    runs = np.zeros((n_directions + 1, n_levels, steps.shape[2] - n_levels - 1), np.int32)
     for d in range(n_directions):
         for i in range(n_levels):
             counts, at_least = steps[d, i + 1], 0
@@ -133,9 +147,12 @@ def split_steps(steps: Array) -> tuple[Array, Array]:
             for k in range(runs.shape[2]):
                 longer = counts[n_levels + k + 2] if k + 1 < runs.shape[2] else 0
                 runs[d, i, k], at_least = at_least - longer, longer
+                runs[n_directions, i, k] += runs[d, i, k]
                 pairs[d, i, i] += longer
                 if not longer:
                     break
+            for j in range(i + 1):
+                pairs[n_directions, i, j] += pairs[d, i, j]
     return pairs, runs
 
 
@@ -225,31 +242,38 @@ def find_zones(grid: Array, row: int, spans: Array, backs: Array, links: Array, 
             zones[label, 2] = min(zones[label, 2], depths[i])
         done += spans[span, 3]
     kept = 0
-    for label in range(count):  # from here on, a parent is a row of the result
-        level, size, depth = zones[label, 0], zones[label, 1], zones[label, 2]
-        if parent[label] == label:
-            parent[label], zones[kept, 0], zones[kept, 1], zones[kept, 2] = kept, level, size, depth
+    for first in range(count):  # from here on, a parent is a row of the result
+        level, size, depth = zones[first, 0], zones[first, 1], zones[first, 2]
+        if parent[first] == first:
+            parent[first], zones[kept, 0], zones[kept, 1], zones[kept, 2] = kept, level, size, depth
             kept += 1
         else:
-            parent[label] = zone = parent[parent[label]]
+            parent[first] = zone = parent[parent[first]]
             zones[zone, 1] += size
             zones[zone, 2] = min(zones[zone, 2], depth)
     return zones[:kept]
 
 
 @kernel
-def tabulate(zones: Array, column: int, n_levels: int) -> tuple[Array, Array]:
-    """Zones by level and by the values in one of their columns, and those values. Only values that occur count."""
-    largest = 0
+def list_zones(zones: Array, column: int, n_levels: int) -> tuple[Array, Array, int]:
+    """The cells of the matrix of zones by level and one of their columns, its end, and that column's largest value.
+
+    Sizes can reach millions, so only those that occur get a place in the table that counts them.
+    """
+    largest = n_values = n_cells = 0
     for zone in range(len(zones)):
         largest = max(largest, zones[zone, column])
-    place, values, count = np.zeros(largest + 1, np.int32), np.empty(min(largest, len(zones)), np.float64), 0
+    place = np.zeros(largest + 1, np.int32)
     for zone in range(len(zones)):
         if not place[zones[zone, column]]:
-            values[count] = zones[zone, column]
-            count += 1
-            place[zones[zone, column]] = count
-    matrix = np.zeros((1, n_levels, count), np.int32)
+            n_values += 1
+            place[zones[zone, column]] = n_values
+    rows, cells = np.zeros((n_values + 1, n_levels + 1), np.uint32), np.empty((len(zones) + 1, 3), np.uint32)
     for zone in range(len(zones)):
-        matrix[0, zones[zone, 0] - 1, place[zones[zone, column]] - 1] += 1
-    return matrix, values[:count]
+        level, value = zones[zone, 0], zones[zone, column]
+        if not rows[place[value], level]:
+            cells[n_cells, 0], cells[n_cells, 1], cells[n_cells, 2] = level, value, 0
+            n_cells += 1
+            rows[place[value], level] = n_cells
+        cells[rows[place[value], level] - 1, 2] += 1
+    return cells, np.full(1, n_cells), largest

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 TEXTURES = ("cm", "rlm", "szm", "dzm", "ngt", "ngl")
 FAMILIES = ("suv", "morph", "spatial", "loc", "stat", "ih", "ivh", *TEXTURES, "extra")
 AGGREGATIONS = ("2D", "2.5D", "3D")
-MAX_LEVELS = 1024
+MAX_LEVELS = 2000
 MAX_IVH_LEVELS = 1_000_000
 _OTHER_NAMES = {"glcm": "cm", "glrlm": "rlm", "glszm": "szm", "gldzm": "dzm", "ngtdm": "ngt", "ngldm": "ngl"}
 

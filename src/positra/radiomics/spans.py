@@ -5,6 +5,8 @@ import numpy as np
 from positra.core.jit import kernel
 from positra.core.typing import Array, Mask
 
+_EQUAL = np.empty(0, np.float32)
+
 
 @kernel
 def find_spans(mask: Mask) -> Array:
@@ -26,8 +28,13 @@ def find_spans(mask: Mask) -> Array:
     return spans[:count]
 
 
+def moments(spans: Array, spacing: Array, weights: Array = _EQUAL) -> tuple[float, Array, Array]:
+    """The total weight of the voxel centres, their centroid (mm) and covariance (mm2); NaN if that total is zero."""
+    return _moments(spans, spacing, weights)
+
+
 @kernel
-def _raw_moments(spans: Array, weights: Array) -> Array:
+def _moments(spans: Array, spacing: Array, weights: Array) -> tuple[float, Array, Array]:
     sums, first = np.zeros((4, 4)), 0
     for span in range(len(spans)):
         z, y, x, length = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
@@ -46,16 +53,13 @@ def _raw_moments(spans: Array, weights: Array) -> Array:
                 sums[i, j] += position[i] * row[j]
             sums[3, i] = sums[i, 3]
         sums[3, 3] += square
-    return sums
-
-
-def moments(spans: Array, spacing: Array, weights: Array | None = None) -> tuple[float, Array, Array]:
-    """The total weight of the voxel centres, their centroid (mm) and covariance (mm2); NaN if that total is zero."""
-    sums = _raw_moments(spans, np.empty(0, np.float32) if weights is None else weights)
-    total = sums.item(0)
-    sums /= total or np.nan
-    centre = sums[0, 1:] * spacing
-    return total, centre, (sums[1:, 1:] * spacing) * spacing[:, None] - centre * centre[:, None]
+    centre, covariance, share = np.zeros(3), np.zeros((3, 3)), 1 / sums[0, 0] if sums[0, 0] else np.nan
+    for i in range(3):
+        centre[i] = sums[0, i + 1] * share * spacing[i]
+        for j in range(i + 1):
+            moment = sums[i + 1, j + 1] * share * spacing[i] * spacing[j]
+            covariance[i, j] = covariance[j, i] = moment - centre[i] * centre[j]
+    return sums[0, 0], centre, covariance
 
 
 def framed(mask: Mask) -> Array:

@@ -1,0 +1,237 @@
+"""The scans that ``positra radiomics`` was asked for: reading and measuring them, alone or as a cohort."""
+
+import os
+import re
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from positra.cli.common import MaskArgument
+from positra.core.chunks import execution, run_chunks
+from positra.core.errors import InputError, InputWarning, MaskError, UnitError, blame
+from positra.core.units import standard_unit
+from positra.core.volume import Regions, Volume
+from positra.io.cohort import CohortRow, read_cohort
+from positra.io.volumes import check_frame, load_lesions, load_volume
+from positra.radiomics.features import extract_features
+from positra.radiomics.maps import texture_maps
+from positra.radiomics.settings import FAMILIES, RadiomicsSettings
+from positra.radiomics.stability import FEWEST_LESIONS, perturbed_features
+from positra.radiomics.views import lesion_views
+from positra.report.radiomics_study import AFTER, MAIN, MOST_PICTURED, Failure, Measured, Study, thumbnail
+
+MAX_MAPPED_LESIONS = 20
+_RESERVED = {AFTER, "delta", "table", "moment", "radial", "shape", "fractal", "mrf", "volume", *FAMILIES}
+# Readers change the warning filters, which all threads share.
+_READING = threading.Lock()
+Wanted = Mapping[str, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do with every scan. `noise_percent` is 0 where stability is not wanted."""
+
+    settings: RadiomicsSettings
+    units: Mapping[str, str] = field(default_factory=dict)
+    noise_percent: float = 0.0
+    seed: int = 0
+    maps: Sequence[str] = ()
+    map_radius: int = 1
+
+    def settings_of(self, name: str, units: Mapping[str, str | None]) -> RadiomicsSettings:
+        """A range or bin width is in the first image's unit, so it holds only for images known to be in that unit."""
+        same = name in (MAIN, AFTER) or (units[name] is not None and units[name] == units[MAIN])
+        return self.settings if same else self.settings.without_units()
+
+
+class _Image(NamedTuple):
+    path: Path
+    volume: Volume
+    lesions: Regions
+
+
+def name_images(
+    first: tuple[str, str], also: Sequence[str], masks: Sequence[str], after: str | None, after_mask: str | None
+) -> Wanted:
+    """Each image and its mask, by the name that starts its columns."""
+    images, own = _named(also, "--also", "ct=ct.nii.gz"), _named(masks, "--also-mask", "ct=ct_mask.nii.gz")
+    if taken := [name for name in images if name.lower() in _RESERVED]:
+        raise InputError(f"--also: the name {taken[0]!r} starts other columns already. Give another, such as second.")
+    if unknown := [name for name in own if name not in images]:
+        raise InputError(f"--also-mask: no image of --also is named {unknown[0]!r}. Give both the same name.")
+    if (after is None) != (after_mask is None):
+        raise InputError(
+            "a later scan needs both --after and --after-mask. If the scans are registered and the contour is to "
+            "stay the same, give the first mask again."
+        )
+    wanted = {MAIN: first} | {name: (image, own.get(name, first[1])) for name, image in images.items()}
+    return wanted | ({AFTER: (after, after_mask)} if after and after_mask else {})
+
+
+def name_units(words: Sequence[str], wanted: Wanted) -> dict[str, str]:
+    """The units given on the command line, by image. A unit without a name is that of the first and later scan."""
+    units = _named([word for word in words if "=" in word], "--unit", "ct=HU")
+    plain = [word for word in words if "=" not in word]
+    if len(plain) > 1 or not units.keys() <= wanted.keys():
+        raise InputError(f"--unit {' '.join(words)}: give one unit, and NAME=UNIT for each image named with --also.")
+    return dict.fromkeys((MAIN, AFTER) if plain else (), "".join(plain)) | units
+
+
+def _named(words: Sequence[str], option: str, example: str) -> dict[str, str]:
+    matches = [re.fullmatch(r"([A-Za-z][A-Za-z0-9]{0,30})=(.+)", word) for word in words]
+    if len(named := {match[1]: match[2] for match in matches if match}) < len(words):
+        raise InputError(f"{option} {' '.join(words)}: give each a name of its own, in letters and digits: {example}.")
+    return named
+
+
+def measure_scan(wanted: Wanted, plan: Plan) -> Study:
+    images = _load(wanted, plan)
+    count, path = len(images[MAIN].lesions), _mask(wanted[MAIN][1]).path
+    if plan.noise_percent and count < FEWEST_LESIONS:
+        raise InputError(
+            f"{path}: stability compares lesions, and there are {count}. Give a cohort with {FEWEST_LESIONS} or more."
+        )
+    if plan.maps and count > MAX_MAPPED_LESIONS:
+        raise InputError(f"{path}: its {count} lesions are over the limit of {MAX_MAPPED_LESIONS} for maps. Pick some.")
+    inputs = [path for image, mask in wanted.values() for path in (Path(image), _mask(mask).path)]
+    scans = {name: (image.volume, image.lesions) for name, image in images.items()}
+    return Study(_measure(images, plan, 0, pictured=True), _units(images), inputs, scans=scans)
+
+
+def measure_cohort(table: Path, wanted: Wanted, plan: Plan) -> Study:
+    """Rows run side by side. One that fails, or whose unit is not that of most rows, is listed and left out."""
+    rows = read_cohort(table, list(dict.fromkeys(column for pair in wanted.values() for column in pair)))
+
+    def work(part: slice) -> Study | Failure:
+        row = rows[part.start]
+        try:
+            with execution(workers=1 if len(rows) > 1 else None):
+                return _measure_row(row, part.start, wanted, plan)
+        except (InputError, OSError) as error:
+            return Failure(row.line, row.cells, str(error))
+        except Exception as error:  # whatever one patient's files do, the others are still measured
+            return Failure(row.line, row.cells, f"it could not be measured ({type(error).__name__}: {error}).")
+
+    results = run_chunks(work, len(rows), size=1, step="Scans")
+    counts = Counter(tuple(result.units.items()) for result in results if isinstance(result, Study))
+    if not counts:
+        first = next(result for result in results if isinstance(result, Failure))
+        raise InputError(f"{table}: no row could be measured. Line {first.line}: {first.error}")
+    usual = dict(counts.most_common(1)[0][0])
+    paths = [Path(text) for row in rows for text in row.paths.values() if text and os.path.exists(text)]  # noqa: PTH110
+    study = Study([], usual, [table, *paths], n_scans=len(rows), notes=_repeats(rows))
+    for row, result in zip(rows, results, strict=True):
+        if isinstance(result, Failure):
+            study.failures.append(result)
+        elif odd := [name for name in usual if result.units[name] != usual[name]]:
+            own, most = (units[odd[0]] or "not stated" for units in (result.units, usual))
+            error = f"{row.paths[wanted[odd[0]][0]]}: its unit is {own}, but that of most rows is {most}."
+            study.failures.append(
+                Failure(row.line, row.cells, f"{error} Convert it, or give --unit if they are alike.")
+            )
+        else:
+            study.lesions.extend(result.lesions)
+            study.notes.extend(f"Line {row.line}: {note}" for note in result.notes)
+    return study
+
+
+def _repeats(rows: Sequence[CohortRow]) -> list[str]:
+    lines: dict[tuple[str | None, ...], list[int]] = {}
+    for row in rows:
+        lines.setdefault(tuple(row.paths.values()), []).append(row.line)
+    shared = [same for paths, same in lines.items() if len(same) > 1 and all(paths)]
+    return [f"Lines {a} and {b} name the same files, so they get the same features." for a, b, *_ in shared[:3]]
+
+
+def _measure_row(row: CohortRow, index: int, wanted: Wanted, plan: Plan) -> Study:
+    if empty := [column for column, text in row.paths.items() if text is None]:
+        raise InputError(f"the column {empty[0]!r} is empty. Give a path.")
+    paths = {name: (str(row.paths[image]), str(row.paths[mask])) for name, (image, mask) in wanted.items()}
+    with _READING, warnings.catch_warnings(record=True) as caught:
+        images = _load(paths, plan)
+    lesions = _measure(images, plan, index, pictured=index < MOST_PICTURED)
+    notes = [str(one.message).split(": ", 1)[-1] for one in caught if issubclass(one.category, InputWarning)]
+    return Study([replace(lesion, cells=row.cells) for lesion in lesions], _units(images), [], notes=notes)
+
+
+def _mask(text: str) -> MaskArgument:
+    return MaskArgument(Path(text), None) if Path(text).is_dir() else MaskArgument.parse(text, None)
+
+
+def _units(images: Mapping[str, _Image]) -> dict[str, str | None]:
+    return {name: image.volume.unit for name, image in images.items()}
+
+
+def _load(wanted: Wanted, plan: Plan) -> dict[str, _Image]:
+    images: dict[str, _Image] = {}
+    for name, (image, text) in wanted.items():
+        path, mask = Path(image), _mask(text)
+        volume = _in_unit(path, load_volume(path), plan.units.get(name))
+        if name == AFTER and volume.unit != images[MAIN].volume.unit:
+            raise UnitError(
+                f"{path}: its unit is {volume.unit or 'not stated'}, but that of the first scan is "
+                f"{images[MAIN].volume.unit or 'not stated'}. Convert one, or give --unit if they are alike."
+            )
+        if name not in (MAIN, AFTER) and (plan.maps or text == wanted[MAIN][1]):
+            check_frame(path, images[MAIN].volume, volume.frame_of_reference)
+        lesions = load_lesions(mask.path, volume, names=mask.labels)
+        images[name] = _Image(path, volume, _paired(mask.path, lesions, images[MAIN].lesions) if images else lesions)
+    return images
+
+
+def _in_unit(path: Path, volume: Volume, given: str | None) -> Volume:
+    if given is None:
+        return volume
+    unit, factor = "HU" if given.upper() == "HU" else given, 1.0
+    with suppress(UnitError):
+        unit, factor = standard_unit(given)
+    if volume.unit is None:
+        return replace(volume, data=volume.data * factor if factor != 1 else volume.data, unit=unit)
+    if volume.unit != unit:
+        raise UnitError(f"{path}: the file states {volume.unit}, but --unit says {given}. Leave out --unit.")
+    return volume
+
+
+def _paired(path: Path, lesions: Regions, first: Regions) -> Regions:
+    """Lesions are matched by name, unless each image has just one."""
+    if len(lesions) == len(first) == 1:
+        return Regions(lesions.shape, dict(zip(first, lesions.patches.values(), strict=True)))
+    if not lesions.patches.keys() & first.patches.keys():
+        raise MaskError(f"{path}: none of its regions has the name of one in the first mask. Name them alike.")
+    if new := [name for name in lesions if name not in first.patches]:
+        message = f"{path}: {len(new)} regions, such as {new[0]!r}, are not in the first mask and are left out."
+        warnings.warn(message, InputWarning, stacklevel=1)
+    return lesions
+
+
+def _measure(images: Mapping[str, _Image], plan: Plan, index: int, *, pictured: bool) -> list[Measured]:
+    main, units, found = images[MAIN], _units(images), []
+    patches = main.lesions.patches
+    largest = sorted(patches, key=lambda name: -int(patches[name].inside.sum()))[: MOST_PICTURED * pictured]
+    for number, (name, mask) in enumerate(main.lesions.items()):
+        lesion = Measured(name, int(patches[name].inside.sum()) * main.volume.voxel_ml)
+        for key, (path, volume, lesions) in images.items():
+            if name not in lesions.patches:
+                continue
+            own, settings = mask if key == MAIN else lesions[name], plan.settings_of(key, units)
+            with blame(path if len(patches) == 1 else f"{path}, lesion {name!r}"):
+                lesion.features[key] = extract_features(volume, own, settings)
+                with suppress(InputError):  # bins that no family asked for may not suit the image
+                    if name in largest and (views := lesion_views(volume, own, settings)):
+                        lesion.views[key] = views
+                if plan.noise_percent and key != AFTER:
+                    rng = [plan.seed, index, number]
+                    lesion.perturbed[key] = perturbed_features(
+                        volume, own, settings, noise_percent=plan.noise_percent, rng=rng
+                    )
+                if plan.maps:
+                    on = (volume, own, settings) if key == AFTER else (main.volume, mask, plan.settings)
+                    of = None if key in (MAIN, AFTER) else volume
+                    lesion.maps[key] = texture_maps(*on, features=plan.maps, radius=plan.map_radius, of=of)
+        found.append(replace(lesion, thumbnail=thumbnail(main.volume, mask)) if name in largest else lesion)
+    return found
