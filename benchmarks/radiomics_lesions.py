@@ -27,11 +27,20 @@ def lumpy(n_voxels: int) -> tuple[Volume, np.ndarray]:
     return Volume(image, np.diag([2, 2, 2, 1]), "SUV"), mask
 
 
+def ball(n_voxels: int) -> tuple[Volume, np.ndarray]:
+    """White noise in a ball: the most zones, and the most vertices on the convex hull."""
+    radius = (n_voxels * 3 / 4 / np.pi) ** (1 / 3)
+    distance = np.linalg.norm(np.indices((round(2 * radius) + 8,) * 3) - radius - 3.7, axis=0)
+    image = np.random.default_rng(n_voxels).normal(6, 1, distance.shape)
+    return Volume(image, np.diag([2, 2, 2, 1]), "SUV"), distance < radius
+
+
 def lesions(sizes: Sequence[int]) -> Iterator[tuple[str, Volume, np.ndarray]]:
     """Synthetic lesions; then, if the public data are there, a sarcoma's PET and IBSI's lung CT."""
     for size in sizes:
-        yield "Synthetic", *lumpy(size)
-    measured = ("Sarcoma 24, PET", SARCOMAS / "STS_024", "PET_"), ("Lung, CT", ONCOLOGY / "ibsi1_ct", "")
+        yield "Lumpy", *lumpy(size)
+        yield "Noisy ball", *ball(size)
+    measured = ("Sarcoma 23, PET", SARCOMAS / "STS_023", "PET_"), ("Lung, CT", ONCOLOGY / "ibsi1_ct", "")
     for name, folder, start in measured if ONCOLOGY.is_dir() else ():
         volume = load_volume(folder / f"{start}image.nii.gz")
         yield name, volume, load_lesions(folder / f"{start}mask.nii.gz", volume).union()

@@ -7,15 +7,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numba
 import numpy as np
 from harness import row
-from pictologics.features import calculate_all_texture_features, calculate_intensity_features
-from pictologics.features.morphology import calculate_morphology_features
 from pictologics.loader import Image
-from pictologics.preprocessing import apply_mask, discretise_image
-from radiomics_lesions import lesions, race
+from radiomics_lesions import SARCOMAS, lesions, race
+from radiomics_peer import peer
 
 from positra.core.chunks import execution
 from positra.core.volume import Volume
@@ -39,12 +38,6 @@ print(time.perf_counter() - start)
 """
 
 
-def peer(image: Image, mask: Image) -> dict[str, float]:
-    levels = discretise_image(image, "FBN", roi_mask=mask, n_bins=32)
-    found = calculate_intensity_features(apply_mask(image, mask)) | calculate_morphology_features(mask, image)
-    return found | calculate_all_texture_features(levels.array, mask.array, 32)
-
-
 def compare(name: str, volume: Volume, mask: np.ndarray, threads: int) -> None:
     grid = {"spacing": tuple(volume.voxel_mm), "origin": (0.0, 0.0, 0.0)}
     images = Image(volume.data.astype(float, "C"), **grid), Image(mask.astype(np.uint8, "C"), **grid)
@@ -57,13 +50,28 @@ def compare(name: str, volume: Volume, mask: np.ndarray, threads: int) -> None:
     row(name, f"{mask.sum():,}", threads, f"{len(found)}, {len(other)}", *times, f"{worst:.0e}")
 
 
+def whole_commands(folder: Path) -> None:
+    """The 51 sarcomas from their files, each in a fresh process with warm caches. Positra also draws its report."""
+    lines = [f"{patient}/PET_image.nii.gz,{patient}/PET_mask.nii.gz" for patient in sorted(SARCOMAS.iterdir())]
+    (folder / "cohort.csv").write_text("\n".join(["image,mask", *lines]))
+    ours = [sys.executable, "-m", "positra", "radiomics", folder / "cohort.csv", "--unit", "SUV", "-o", folder]
+    same = ["--voxel-mm", "0", "--bins", "32", "--families", *SETTINGS.families]
+    commands = [sys.executable, Path(__file__).with_name("radiomics_peer.py"), SARCOMAS], ours + same, ours
+    times = race(*(lambda command=command: subprocess.check_output(command) for command in commands), seconds=20)
+    print()
+    row("Pictologics, s", "Positra, same features, s", "Positra, defaults, s", header=True)
+    row(*(f"{seconds:.1f}" for seconds, _ in times))
+
+
 if __name__ == "__main__":
     row("Lesion", "Voxels", "Threads", "Values", "Positra, ms", "Pictologics, ms", "Ratio", "Difference", header=True)
     for lesion in lesions((2_000, 200_000, 2_000_000)):
         for threads in sorted({1, numba.config.NUMBA_NUM_THREADS}):
             compare(*lesion, threads)
-    if "--no-compile" not in sys.argv:
-        with tempfile.TemporaryDirectory() as empty:
-            environment = os.environ | {"NUMBA_CACHE_DIR": empty}
-            seconds = subprocess.check_output([sys.executable, "-c", FIRST_RUN], env=environment)
+    with tempfile.TemporaryDirectory() as empty:
+        seconds = subprocess.check_output(
+            [sys.executable, "-c", FIRST_RUN], env=os.environ | {"NUMBA_CACHE_DIR": empty}
+        )
         print(f"\nFirst run, which compiles every feature and map: {float(seconds):.1f} s")
+        if SARCOMAS.is_dir():
+            whole_commands(Path(empty))

@@ -131,8 +131,23 @@ def test_a_cohort_goes_on_past_failing_patients(run, tmp_path):
     assert found["table_tlg"].tolist() == [i - 4.5 for i in kept]
     assert found["suv_max"].tolist() == pytest.approx([scans[i][2].max() for i in kept])
     assert failed["table_line"].tolist() == [2, 4, 10, 11] and "most rows is SUV" in failed["error"][0]
+    assert not any("pet2" in path.read_text() for path in out.glob("*.*") if path.suffix != ".html")
+    assert "[image]: the image is truncated" in (out / "report.html").read_text()
     assert table(out, "stability.tsv").set_index("feature").loc["suv_max", "icc_bins"] == pytest.approx(1)
     assert (out / "stability.tsv").read_text() == (tmp_path / "out1/stability.tsv").read_text()
+
+
+def test_a_patient_without_a_later_scan_keeps_the_first(run, tmp_path):
+    values = [scan(tmp_path, seed)[2] for seed in range(3)]
+    rows = "A,pet0.nii.gz,mask0.nii.gz,pet1.nii.gz,mask1.nii.gz\nB,pet2.nii.gz,mask2.nii.gz,,\n"
+    (tmp_path / "cohort.csv").write_text(f"id,image,mask,pet2,mask2\n{rows}")
+    run(
+        "radiomics", tmp_path / "cohort.csv", "--after", "pet2", "--after-mask", "mask2", *QUICK, "-o", tmp_path / "out"
+    )
+    found = table(tmp_path / "out")
+    assert found["suv_max"].tolist() == pytest.approx([values[0].max(), values[2].max()])
+    assert found["delta_suv_max"].tolist() == pytest.approx([values[1].max() - values[0].max(), np.nan], nan_ok=True)
+    assert table(tmp_path / "out", "undefined.tsv")[["id", "feature"]].to_numpy().tolist() == [["B", "after_*"]]
 
 
 def test_a_table_from_a_spreadsheet_gives_the_same_rows(run, tmp_path):

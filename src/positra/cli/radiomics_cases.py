@@ -24,6 +24,7 @@ from positra.radiomics.settings import FAMILIES, RadiomicsSettings
 from positra.radiomics.stability import FEWEST_LESIONS, perturbed_features
 from positra.radiomics.views import lesion_views
 from positra.report.radiomics_study import AFTER, MAIN, MOST_PICTURED, Failure, Measured, Study, thumbnail
+from positra.uptake.suv import SUV_UNITS
 
 MAX_MAPPED_LESIONS = 20
 _RESERVED = {AFTER, "delta", "table", "moment", "radial", "shape", "fractal", "mrf", "volume", *FAMILIES}
@@ -44,9 +45,7 @@ class Plan:
     map_radius: int = 1
 
     def settings_of(self, name: str, units: Mapping[str, str | None]) -> RadiomicsSettings:
-        """A range or bin width is in the first image's unit, so it holds only for images known to be in that unit."""
-        same = name in (MAIN, AFTER) or (units[name] is not None and units[name] == units[MAIN])
-        return self.settings if same else self.settings.without_units()
+        return self.settings if name in (MAIN, AFTER) else self.settings.for_other(units[MAIN], units[name])
 
 
 class _Image(NamedTuple):
@@ -113,31 +112,44 @@ def measure_cohort(table: Path, wanted: Wanted, plan: Plan) -> Study:
             with execution(workers=1 if len(rows) > 1 else None):
                 return _measure_row(row, part.start, wanted, plan)
         except (InputError, OSError) as error:
-            return Failure(row.line, row.cells, str(error))
+            return _failure(row, str(error))
         except Exception as error:  # whatever one patient's files do, the others are still measured
-            return Failure(row.line, row.cells, f"it could not be measured ({type(error).__name__}: {error}).")
+            return _failure(row, f"it could not be measured ({type(error).__name__}: {error}).")
 
     results = run_chunks(work, len(rows), size=1, step="Scans")
-    counts = Counter(tuple(result.units.items()) for result in results if isinstance(result, Study))
-    if not counts:
-        first = next(result for result in results if isinstance(result, Failure))
-        raise InputError(f"{table}: no row could be measured. Line {first.line}: {first.error}")
-    usual = dict(counts.most_common(1)[0][0])
+    measured = [result for result in results if isinstance(result, Study)]
+    if not measured and isinstance(first := results[0], Failure):
+        raise InputError(f"{table}: no row could be measured. Line {first.line}: {first.with_paths}")
+    counts = {name: Counter(one.units[name] for one in measured if name in one.units) for name in wanted}
+    usual = {name: count.most_common(1)[0][0] for name, count in counts.items() if count}
     paths = [Path(text) for row in rows for text in row.paths.values() if text and os.path.exists(text)]  # noqa: PTH110
     study = Study([], usual, [table, *paths], n_scans=len(rows), notes=_repeats(rows))
     for row, result in zip(rows, results, strict=True):
         if isinstance(result, Failure):
             study.failures.append(result)
-        elif odd := [name for name in usual if result.units[name] != usual[name]]:
+        elif odd := [name for name, unit in result.units.items() if unit != usual[name]]:
             own, most = (units[odd[0]] or "not stated" for units in (result.units, usual))
             error = f"{row.paths[wanted[odd[0]][0]]}: its unit is {own}, but that of most rows is {most}."
-            study.failures.append(
-                Failure(row.line, row.cells, f"{error} Convert it, or give --unit if they are alike.")
-            )
+            study.failures.append(_failure(row, f"{error} Convert it, or give --unit if they are alike."))
         else:
             study.lesions.extend(result.lesions)
             study.notes.extend(f"Line {row.line}: {note}" for note in result.notes)
-    return study
+    if not study.lesions:
+        raise InputError(f"{table}: the rows do not agree on their units. {study.failures[0].with_paths}")
+    return replace(
+        study, units={k: unit for k, unit in usual.items() if any(k in one.features for one in study.lesions)}
+    )
+
+
+def _failure(row: CohortRow, error: str) -> Failure:
+    """A file's name may identify someone, so the outputs name its column instead."""
+    plain = error
+    for column, text in sorted(row.paths.items(), key=lambda item: -len(item[1] or "")):
+        if text:
+            plain = re.sub(
+                re.escape(re.sub(r":[^/]*$", "", text)) + r"[^\s:,']*", f"[{column}]".replace("\\", ""), plain
+            )
+    return Failure(row.line, row.cells, plain, error)
 
 
 def _repeats(rows: Sequence[CohortRow]) -> list[str]:
@@ -149,7 +161,9 @@ def _repeats(rows: Sequence[CohortRow]) -> list[str]:
 
 
 def _measure_row(row: CohortRow, index: int, wanted: Wanted, plan: Plan) -> Study:
-    if empty := [column for column, text in row.paths.items() if text is None]:
+    """A row may lack its later scan or another image. Their columns are then n/a."""
+    wanted = {name: columns for name, columns in wanted.items() if name == MAIN or row.paths[columns[0]]}
+    if empty := [column for columns in wanted.values() for column in columns if row.paths[column] is None]:
         raise InputError(f"the column {empty[0]!r} is empty. Give a path.")
     paths = {name: (str(row.paths[image]), str(row.paths[mask])) for name, (image, mask) in wanted.items()}
     with _READING, warnings.catch_warnings(record=True) as caught:
@@ -187,7 +201,7 @@ def _load(wanted: Wanted, plan: Plan) -> dict[str, _Image]:
 def _in_unit(path: Path, volume: Volume, given: str | None) -> Volume:
     if given is None:
         return volume
-    unit, factor = "HU" if given.upper() == "HU" else given, 1.0
+    unit, factor = {known.casefold(): known for known in ("HU", *SUV_UNITS)}.get(given.casefold(), given), 1.0
     with suppress(UnitError):
         unit, factor = standard_unit(given)
     if volume.unit is None:

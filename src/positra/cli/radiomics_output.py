@@ -51,7 +51,7 @@ def write_results(output: Output, study: Study, plan: Plan, notes: list[str]) ->
         output.table(name, table)
     for name, one in maps.items():
         output.image(name, one.data, one.affine)
-    for line in [f"line {one.line} is left out: {one.error}" for one in study.failures[:_MOST_LISTED]] + own_notes:
+    for line in [f"line {one.line} is left out: {one.with_paths}" for one in study.failures[:_MOST_LISTED]] + own_notes:
         print(f"positra: note: {line}", file=sys.stderr)
     notes, results = notes + own_notes, _results(study, values.shape[1])
     output.summary("radiomics", results, _settings(study, plan), notes)
@@ -87,7 +87,9 @@ def _feature_table(study: Study) -> tuple[pd.DataFrame, list[tuple[int, str, str
         block = np.full((len(study.lesions), len(tags)), np.nan)
         for row, lesion in enumerate(study.lesions):
             if (found := lesion.features.get(image)) is None:
-                undefined.append((row, f"{_start(image)}*", "that image's mask has no lesion of this name"))
+                undefined.append(
+                    (row, f"{_start(image)}*", "that image is not given, or its mask has no lesion of this name")
+                )
                 continue
             block[row] = list(found.values())
             undefined += [(row, _start(image) + tag, reason) for tag, reason in found.reasons.items()]

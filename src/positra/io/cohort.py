@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,15 +41,18 @@ def read_cohort(path: FilePath, columns: Sequence[str] = ("image", "mask")) -> l
     if twice := [title for i, title in enumerate(table.header) if title in table.header[:i]]:
         raise InputError(f"{path}: two columns are named {twice[0]!r}. Rename or remove one.")
     others = [i for i in range(len(table.header)) if i not in table.found.values()] or [table.found[columns[0]]]
-    cells = {table.header[i]: _cells(table, i) for i in others}
-    return [
-        CohortRow(
-            line,
-            {column: _resolved(row[i], table.path.parent) for column, i in table.found.items()},
-            {title: values[n] for title, values in cells.items()},
-        )
-        for n, (line, row) in enumerate(zip(table.lines, table.rows, strict=True))
+    paths = [{column: _resolved(row[i], table.path.parent) for column, i in table.found.items()} for row in table.rows]
+    rows = [
+        CohortRow(line, named, {table.header[i]: row[i] for i in others})
+        for line, named, row in zip(table.lines, paths, table.rows, strict=True)
     ]
+    # A row without any path, such as one of units or totals, has no say in whether a column holds numbers.
+    scans = [n for n, named in enumerate(paths) if any(named.values())]
+    body = replace(table, rows=[table.rows[n] for n in scans], lines=[table.lines[n] for n in scans])
+    for i in others if scans else ():
+        for n, cell in zip(scans, _cells(body, i), strict=True):
+            rows[n].cells[table.header[i]] = cell
+    return rows
 
 
 def _resolved(text: str, folder: Path) -> str | None:

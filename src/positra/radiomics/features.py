@@ -16,8 +16,9 @@ from positra.core.typing import Array, Mask
 from positra.core.volume import Volume
 from positra.radiomics import extras, intensity, morphology, peaks, texture
 from positra.radiomics.lesion import Lesion, as_drawn, filled, prepare, target_spacing, upright
-from positra.radiomics.levels import DEFAULT_BINS, Binning, grey_binning, is_flat, is_suv, ivh_binning, ivh_levels
+from positra.radiomics.levels import DEFAULT_BINS, Binning, grey_binning, is_flat, ivh_binning, ivh_levels
 from positra.radiomics.settings import TEXTURES, RadiomicsSettings
+from positra.uptake.suv import SUV_UNITS
 
 MAX_SUV = 2000.0
 _OF_RESPONSES = ("stat", "ih", *TEXTURES)
@@ -110,7 +111,7 @@ def extract_features(volume: Volume, mask: Mask, settings: RadiomicsSettings | N
     n_drawn = int(np.count_nonzero(drawn.outline))
     if "suv" in families:
         found["volume_ml"] = n_drawn * volume.voxel_ml
-        found |= peaks.suv_measures(drawn, found["volume_ml"]) if is_suv(volume.unit) else {}
+        found |= peaks.suv_measures(drawn, found["volume_ml"]) if volume.unit in SUV_UNITS else {}
     if (lesion := prepare(source, drawn, settings, margin)) is not None:
         found |= _gathered(_jobs(lesion, settings, volume.unit, binning), len(lesion.values))
         if settings.filters and len(lesion.values):
@@ -130,7 +131,7 @@ def _undefined(settings: RadiomicsSettings, unit: str | None) -> dict[str, float
         if family in TEXTURES:
             tags += [tag for aggregation in settings.aggregations for tag in texture.tags(family, aggregation)]
         else:
-            tags += ["volume_ml", *peaks.SUV_TAGS * is_suv(unit)] if family == "suv" else _TAGS[family]
+            tags += ["volume_ml", *peaks.SUV_TAGS * (unit in SUV_UNITS)] if family == "suv" else _TAGS[family]
     of_response = [tag for tag in tags if tag.split("_")[0] in _OF_RESPONSES]
     return dict.fromkeys(tags + [f"{one.name}_{tag}" for one in settings.filters for tag in of_response], math.nan)
 
@@ -140,7 +141,7 @@ def check_values(values: Array, settings: RadiomicsSettings, unit: str | None) -
     if not len(values):
         raise MaskError("the image has no value inside the lesion, only NaN. Check that the mask belongs to it.")
     least, most = float(values.min()), float(values.max())
-    if is_suv(unit) and most > MAX_SUV:
+    if unit in SUV_UNITS and most > MAX_SUV:
         raise UnitError(
             f"the lesion reaches {most:,.0f}, which is no SUV (the limit is {MAX_SUV:,.0f}). "
             "If the image is in Bq/mL, convert it with positra suv."

@@ -9,12 +9,13 @@ from positra.core.errors import InputError, UnitError
 from positra.core.jit import kernel
 from positra.core.typing import Array
 from positra.radiomics.settings import MAX_IVH_LEVELS, MAX_LEVELS, RadiomicsSettings
+from positra.uptake.suv import SUV_UNITS
 
 DEFAULT_BINS = 32
 # SUV by surface area has another scale than by mass, and no customary bin width.
-_BY_MASS = ("SUV", "SUVlbm", "SUVibw")
+_BY_MASS = SUV_UNITS - {"SUVbsa"}
 _WIDTH = dict.fromkeys(_BY_MASS, 0.25) | {"HU": 25.0}
-_ORIGIN = dict.fromkeys((*_BY_MASS, "SUVbsa", "Bq/mL"), 0.0) | {"HU": -1000.0}
+_ORIGIN = dict.fromkeys((*SUV_UNITS, "Bq/mL"), 0.0) | {"HU": -1000.0}
 _LEAST_WIDTH_BQ = 5.0
 _FLAT = 1e-6  # a range below this share of the values is single precision's rounding
 
@@ -56,10 +57,6 @@ class Binning:
             return f"{self.bins} bins" if self.bins else "the values as stored"
         start = "each lesion's lowest value" if self.origin is None else f"{self.origin:g}"
         return f"bins {self.width:g}{f' {unit}' if unit else ''} wide from {start}"
-
-
-def is_suv(unit: str | None) -> bool:
-    return unit in (*_BY_MASS, "SUVbsa")
 
 
 def is_flat(least: float, most: float) -> bool:

@@ -64,7 +64,7 @@ def texture_maps(
     if len(features) * lesion.inside.size > MAX_MAP_VALUES:
         raise InputError(f"the maps would be over the limit of {MAX_MAP_VALUES:,} values. Ask for fewer at a time.")
     if of is not None:
-        lesion, settings = _seen_in(of, lesion), settings if of.unit == volume.unit else settings.without_units()
+        lesion, settings = _seen_in(of, lesion), settings.for_other(volume.unit, of.unit)
     levels, n_levels = grey_levels(lesion.values, grey_binning(settings, (of or volume).unit))
     maps = _mapped(lesion, levels, n_levels, features, radius)
     return {name: lesion.volume(values) for name, values in zip(features, maps, strict=True)}

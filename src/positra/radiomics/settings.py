@@ -87,8 +87,10 @@ class RadiomicsSettings:
             if bins and (bins != int(bins) or not 2 <= bins <= most):
                 raise InputError(f"the number of bins is {bins}. Give 2 to {most:,}, or 0 for the values as stored.")
 
-    def without_units(self) -> RadiomicsSettings:
-        """For an image in another unit: these settings, less the range and the bin widths."""
+    def for_other(self, unit: str | None, other_unit: str | None) -> RadiomicsSettings:
+        """For a second image. A range or bin width in `unit` holds only if that image is known to be in it too."""
+        if unit is not None and unit == other_unit:
+            return self
         return replace(self, low=None, high=None, bin_width=None, ivh_bin_width=None)
 
 

@@ -160,8 +160,8 @@ def _methods(
     yield f"Textures were aggregated in {' and '.join(main.aggregations)}, at a distance of one voxel."
     if "suv_max" in study.lesions[0].features[MAIN]:
         yield (
-            f"{study.units[MAIN]} measures, volume and TLG were taken on the image's own grid, from the whole contour; SUVpeak was the "
-            "highest mean in a sphere of 1 mL centred on a voxel of the lesion."
+            f"{study.units[MAIN]} measures, volume and TLG were taken on the image's own grid, from the whole contour; "
+            "SUVpeak was the highest mean in a sphere of 1 mL centred on a voxel of the lesion."
         )
     if "extra" in main.families:
         yield "The radial, fractal, Markov-field and moment features (El Naqa 2014) used Positra's own definitions."

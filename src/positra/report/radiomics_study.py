@@ -48,9 +48,12 @@ class Measured:
 
 
 class Failure(NamedTuple):
+    """A row of a cohort that was left out. `error` goes into files, and `with_paths` to the terminal only."""
+
     line: int
     cells: Mapping[str, Cell]
     error: str
+    with_paths: str
 
 
 @dataclass(frozen=True)
