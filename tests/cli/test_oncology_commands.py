@@ -94,6 +94,7 @@ def test_dicom_output_puts_dose_and_contours_on_the_right_voxels(run, tmp_path, 
         )
     np.testing.assert_array_equal(drawn, RING)
 
+    assert "overwritten" in run("paint", series, "--mask", out, *DOSES, "-o", out)[2]
     again = ["--mask", out / "scan_rtstruct.dcm", "--dose", out / "scan_rtdose.dcm", "--fractions", 30]
     assert run("paint", series, *again, "-o", tmp_path / "again")[0] == 0
     for key in ("volume_ml", "mean_gy", "d95_gy", "surviving_clonogens"):

@@ -8,8 +8,9 @@ from dicom_files import DOSE_BQ, FRAME, HALF_LIFE_S, IDENTITY, UNIT_BQML, item, 
 from pydicom.uid import ImplicitVRLittleEndian
 from scipy.integrate import quad
 
+from positra.core.errors import InputError
 from positra.io.pet import load_pet
-from positra.io.volumes import load_lesions, load_volume
+from positra.io.volumes import load_lesions, load_suv, load_volume
 
 SUV = 1 + np.arange(60.0).reshape(5, 3, 4) / 10
 BQML = SUV * UNIT_BQML
@@ -135,6 +136,13 @@ def test_a_corrected_weight_rescales_stored_suv_and_a_dose_cannot(run, tmp_path)
     assert run("suv", series, "--dose-mbq", 200, "-o", tmp_path / "out")[0] == 2
     assert run("suv", series, "--weight-kg", 150, "-o", tmp_path / "out")[0] == 0
     np.testing.assert_allclose(nib.load(tmp_path / "out" / "scan_suv.nii.gz").get_fdata(), 2 * SUV, rtol=2e-4)
+
+
+def test_lean_mass_does_not_settle_the_sex_by_itself(tmp_path):
+    series = write_series(tmp_path, BQML, header={"PatientSex": "O"})
+    with pytest.raises(InputError, match="PatientSex"):
+        load_suv(series, normalization="lbm")
+    np.testing.assert_allclose(load_suv(series, normalization="lbm", sex="F").data, SUV * SHARE["lbm"], rtol=2e-4)
 
 
 def test_a_dynamic_series_is_ordered_by_time_and_keeps_its_frames(run, tmp_path):

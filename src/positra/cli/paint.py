@@ -127,7 +127,8 @@ def paint(
         if dose is not None and (recipe or dicom or identify):
             raise InputError("--dose evaluates a dose that exists. Leave out the options of a prescription.")
         region, others = RegionArgument.parse(mask), [RegionArgument.parse(text) for text in organs or ()]
-        output = Output(out, with_companions([pet, dose, dicom, region.path, *(other.path for other in others)]))
+        masks = [file for path, _ in (region, *others) for file in (path, *path.rglob("*_rtstruct.dcm"))]
+        output = Output(out, with_companions([pet, dose, dicom, *masks]))
         label, files = scan_label(pet or dose or Path()), {}
         image = load_uptake(pet, unit=unit) if pet else None
         if dose is not None:

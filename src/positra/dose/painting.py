@@ -142,7 +142,7 @@ def paint_dose(
             raise InputError("the method tcp needs a model of response. Give a TumourModel.")
         mean_gy = float(np.clip(dose.mean(), min_gy, max_gy)) if mean_gy is None else mean_gy
         dose = best_control(scaled(uptake, limits), model, mean_gy, min_gy, max_gy)
-    image = np.zeros(inside.shape)
+    image = np.zeros(inside.shape, order="F")
     image[inside] = dose
     if margin_mm:
         from scipy.ndimage import distance_transform_edt

@@ -1,6 +1,7 @@
 """Ways to draw the edge of one lesion. Each works on a small box around it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class Site:
     others: Mask
     floor: float = -np.inf
 
-    @property
+    @cached_property
     def peak(self) -> float:
         return float(self.image.data[self.core].max())
 
@@ -58,7 +59,10 @@ class Site:
         low, high, alone = 0.0, self.peak, replace(self, others=np.zeros_like(self.others))
         for _ in range(10):
             middle = (low + high) / 2
-            low, high = (middle, high) if (alone.above(middle) & self.others).any() else (low, middle)
+            if ((region := alone.above(middle)) & self.others).any():
+                low, alone = middle, replace(alone, allowed=region)
+            else:
+                high = middle
         return replace(self, floor=high, allowed=self.allowed & (self.image.data >= high))
 
     def above(self, level: float) -> Mask:
@@ -66,11 +70,15 @@ class Site:
 
     def connected(self, candidates: Mask) -> Mask:
         """The candidates joined to the core, cut at the valley where they run into another lesion."""
-        parts, count = ndimage.label(candidates & self.allowed, NEIGHBOURS)
+        region = candidates & self.allowed
+        if not region.any():
+            return region
+        box = bounding_box(region)
+        parts, count = ndimage.label(region[box], NEIGHBOURS)
         touching = np.zeros(count + 1, bool)
-        touching[parts[self.core]] = True
+        touching[parts[self.core[box]]] = True
         touching[0] = False
-        region = touching[parts]
+        region[box] = touching.take(parts)
         if (region & self.others).any():
             from skimage.segmentation import watershed
 

@@ -48,6 +48,13 @@ def within(points_mm: Array, shape: tuple[int, ...], affine: Array) -> Mask:
     return ((voxels >= -0.501) & (voxels <= np.array(shape) - 0.499)).all(axis=-1)
 
 
+def share_within(mask: Volume, shape: tuple[int, ...], affine: Array) -> float:
+    """The fraction of a mask's voxels that lie in another grid."""
+    if within(corners_mm(mask.shape, mask.affine), shape, affine).all() or not mask.data.any():
+        return 1.0
+    return float(within(transform(mask.affine, np.argwhere(mask.data)), shape, affine).mean())
+
+
 def widen(box: Box, margin: Array | int, shape: tuple[int, ...]) -> Box:
     """A box with `margin` more voxels on each side, as far as the grid goes."""
     steps = np.broadcast_to(margin, 3).astype(int).tolist()

@@ -299,7 +299,8 @@ class _Foci:
         image, core = cropped(self.image, box), np.zeros(box_shape(box), bool)
         image = replace(image, data=np.ascontiguousarray(image.data))
         core[_inside(box, patch.box, -1)] = patch.inside
-        site = Site(image, core, core if self.bounded else np.isfinite(image.data), self.others[box] & ~core)
+        others = np.ascontiguousarray(self.others[box]) & ~core
+        site = Site(image, core, core if self.bounded else np.isfinite(image.data), others)
         if self.searching:
             return site.apart()
         # A point stands for the hot region around it, whose maximum may lie a little way off.

@@ -134,7 +134,9 @@ def is_dicom(path: Path) -> bool:
         start = stream.read(132)
     if start[128:] == b"DICM" or (start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0"):
         return True
-    blank = not any(start) and any(map(str.isdigit, path.name)) and not path.suffix[1:].isalpha()
+    blank = (
+        not any(start[:128]) and len(start) < 132 and any(map(str.isdigit, path.name)) and not path.suffix[1:].isalpha()
+    )
     if blank or path.suffix.lower() in (".dcm", ".ima"):
         raise InputError(f"{path}: the file is empty, cut short or not DICOM. Copy it again, or remove it.")
     return False

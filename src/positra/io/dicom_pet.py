@@ -80,6 +80,12 @@ def conversion_to_suv(series: Series, normalization: Normalization, given: SUVIn
     unit, stored_as, scale = _stored(series, given)
     recorded = _body(series, given, prefer_given=False) if stored_as else None
     body = _body(series, given, prefer_given=True)
+    if body.weight_kg is not None and not 0.005 <= body.weight_kg <= 400:
+        raise InputError(
+            f"{series.path}: a weight of {body.weight_kg:g} kg is not plausible. Give it with --weight-kg."
+        )
+    if body.sex == "O" and not given.sex and normalization not in ("bw", "bsa", stored_as):
+        raise InputError(f"{series.path}: {title('PatientSex')} is O, and the formula differs by sex. Give --sex.")
     facts: dict[str, Any] = {"stored_unit": unit, "normalization": normalization}
     if recorded is None:
         return _from_activity(series, scale, body, normalization, given, facts)
@@ -204,8 +210,7 @@ def _body(series: Series, given: SUVInputs, *, prefer_given: bool) -> Body:
     for key, value in values.items():
         if getattr(given, key) is not None and (prefer_given or value is None):
             values[key] = getattr(given, key)
-    with blame(series.path):
-        return Body(**values)
+    return Body(**values)
 
 
 def _drug(series: Series) -> Header:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydicom.uid import MediaStorageDirectoryStorage
 
 from positra.core.errors import InputError, InputWarning
 from positra.core.typing import Array
@@ -152,9 +153,9 @@ def _one_series(path: Path, headers: list[Header], modality: str | None, number:
 def _is_cut_short(header: Header) -> bool:
     """Whether a file lacks the pixels of an image, and is not an object of another kind."""
     stated = header.dataset.file_meta.get("MediaStorageSOPClassUID")
-    if stated and stated.type == "SOP Class" and "Image Storage" not in stated.name:
+    if "PixelData" in header.dataset or stated == MediaStorageDirectoryStorage:
         return False
-    return "PixelData" not in header.dataset and (not header.text("Modality") or bool(stated and not stated.is_private))
+    return not header.text("Modality") or bool(stated and "Image Storage" in stated.name)
 
 
 def _time(plane: Header) -> tuple[float, str, float]:
@@ -183,8 +184,8 @@ def _affine(path: Path, first: Header, axes: Array, positions: Array) -> Array:
     step = (positions[0, -1] - positions[0, 0]) / (count - 1)
     gaps = np.diff(positions[0] @ axes[:, 2])
     drift = np.abs(positions - positions[0, 0] - np.arange(count)[:, None] * step).max()
-    # Positions are often rounded to 0.1 mm.
-    if drift > max(0.03 * gaps.min(), min(0.11, 0.2 * gaps.min())):
+    # Positions are often rounded to 0.1 mm, and a bed does not stop exactly.
+    if drift > max(0.1 * gaps.min(), min(0.11, 0.2 * gaps.min())):
         missing = int(np.rint(gaps / gaps.min()).sum()) - len(gaps)
         cause = f"about {missing} slices are missing" if missing else "the slices are not on a regular grid"
         raise InputError(

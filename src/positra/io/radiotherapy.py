@@ -19,7 +19,8 @@ from pydicom.tag import Tag
 from positra.core.errors import InputError, MaskError
 from positra.core.typing import Array, Mask
 from positra.core.volume import Volume
-from positra.image.grids import box_affine, moved_patch, reoriented, transform, within
+from positra.image.grids import box_affine, moved_patch, reoriented, share_within, transform
+from positra.image.smoothing import bounding_box
 from positra.image.tracing import trace
 from positra.io.dicom import LPS, Header, frame_digest, read_object, reading
 from positra.io.dicom_series import Series, open_series
@@ -66,7 +67,7 @@ def encode_prescription(
     """
     if identify and source.header is None:
         raise InputError("--identify copies from DICOM, and no input is DICOM. Give the series with --dicom.")
-    content = hashlib.sha256(np.ascontiguousarray(dose.data).tobytes() + dose.affine.tobytes())
+    content = hashlib.sha256(dose.data[dose.data > 0].tobytes() + dose.affine.tobytes())
     for name, mask in structures.items():
         content.update(name.encode() + np.packbits(mask).tobytes())
     linked = source.header.text("SOPInstanceUID") if source.header else ""
@@ -149,7 +150,9 @@ def _add_dose(dataset: Dataset, dose: Volume, seed: str) -> None:
             ReferencedRTPlanSequence=[_reference(uid.RTPlanStorage, _uid(seed, "plan"))],
         )
     )
-    dataset.add_new("PixelData", "OW", np.rint(dose.data.T / _GY_PER_STEP).astype("<u4").tobytes())
+    dataset.add_new(
+        "PixelData", "OW", b"".join(np.rint(plane / _GY_PER_STEP).astype("<u4").tobytes() for plane in dose.data.T)
+    )
 
 
 def _reference(sop_class: str, instance: str) -> Dataset:
@@ -201,17 +204,17 @@ def _contours(mask: Volume, series: Series | None, images: list[Dataset]) -> lis
     """Contours on the slices of the series, where planning systems expect them; without one, on axial slices."""
     mask, first = reoriented(mask, "LPS"), 0
     if series:
-        voxels = transform(mask.affine, np.argwhere(mask.data))
         patch = moved_patch(mask.data, mask.affine, series.shape[:3], series.affine)
-        if not within(voxels, series.shape[:3], series.affine).all():
+        if share_within(mask, series.shape[:3], series.affine) < 1:
             raise MaskError(f"{series.path}: the series does not cover the target. Give one that does with --dicom.")
         if patch is None:
             return []
         mask, first = Volume(patch.inside, box_affine(series.affine, patch.box)), patch.box[2].start
     contours = []
     for k in np.flatnonzero(mask.data.any(axis=(0, 1))):
-        for polygon in trace(mask.data[:, :, k]):
-            points = transform(mask.affine, np.c_[polygon, np.full(len(polygon), k)]) * LPS
+        box = bounding_box(mask.data[:, :, k, None])
+        for polygon in trace(mask.data[:, :, k][box[:2]]):
+            points = transform(box_affine(mask.affine, box), np.c_[polygon, np.full(len(polygon), k)]) * LPS
             contour = _item(ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points))
             # As bytes, since pydicom would make and check an object for every number.
             text = "\\".join(_decimals(points.round(5)))

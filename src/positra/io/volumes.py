@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,13 @@ from positra.core.errors import InputError, InputWarning, MaskError, UnitError, 
 from positra.core.typing import Array
 from positra.core.units import standard_unit
 from positra.core.volume import Box, Regions, Volume
-from positra.image.grids import box_affine, corners_mm, moved_patch, transform, trimmed, within
+from positra.image.grids import box_affine, moved_patch, share_within, trimmed, within
 from positra.image.outlines import Outline, Structure
 from positra.io.bids import read_sidecar
 from positra.io.files import FilePath
 from positra.io.masks import _every_label, _names, _whole_numbers
-from positra.io.nifti import open_image, read_volume
-from positra.uptake.suv import SUV_UNITS
+from positra.io.nifti import affine_mm, is_image, open_image, read_frames, read_volume
+from positra.uptake.suv import NORMALIZATIONS, SUV_UNITS, Normalization
 
 MAX_VOXELS = 1_000_000_000
 MAX_LESIONS = 10_000
@@ -53,17 +54,39 @@ def load_volume(path: FilePath, *, modality: str | None = None) -> Volume:
     return _nifti_volume(path) if is_nifti(path) else _dicom_volume(path, modality)
 
 
+def load_suv(path: FilePath, *, normalization: Normalization = "bw", **given: Any) -> Volume:
+    """Read a static DICOM PET series as any kind of SUV.
+
+    Parameters
+    ----------
+    path : path
+    normalization : str
+        "bw", "lbm", "lbm-james", "lbm-james120", "ibw" or "bsa".
+    **given
+        Any of `weight_kg`, `height_m`, `sex`, `dose_mbq`, `uptake_min`, `radionuclide` and `bqml_per_unit`, to
+        replace the header's values.
+    """
+    return _dicom_volume(Path(path), "PT", normalization, **given)
+
+
 def load_uptake(path: FilePath, *, unit: str | None = None) -> Volume:
     """Read PET or a map made from it. `unit` stands in where nothing states one."""
     volume = load_volume(path, modality="PT")
-    if volume.modality in ("CT", "MR") or volume.unit == "HU":
+    if volume.modality in ("CT", "MR", "RTDOSE") or volume.unit == "HU":
         raise InputError(f"{path}: this is {volume.modality or 'CT'}, by its sidecar. Give the PET image.")
+    return in_unit(path, volume, unit)
+
+
+def in_unit(path: FilePath, volume: Volume, unit: str | None) -> Volume:
+    """The image of `path` with the unit that the user gave, which must not contradict one that it states."""
     if unit is None:
         return volume
     unit, factor = _known_unit(unit)
     if volume.unit not in (None, unit):
         raise UnitError(f"{path}: its values are in {volume.unit}, not {unit}. Leave out --unit.")
-    return volume if volume.unit else replace(volume, data=volume.data * factor, unit=unit)
+    return (
+        volume if volume.unit else replace(volume, data=volume.data * factor if factor != 1 else volume.data, unit=unit)
+    )
 
 
 def sidecar_fields(volume: Volume) -> dict[str, str]:
@@ -81,12 +104,16 @@ def _known_unit(text: str) -> tuple[str, float]:
 
 
 def _nifti_volume(path: Path) -> Volume:
-    shape = open_image(path).shape
-    if math.prod(shape[3:]) > 1:
-        raise InputError(f"{path}: the image holds {shape[3]} volumes. Give one frame, their mean or a kinetic map.")
-    _check_size(path, shape)
-    data, affine = read_volume(path)
-    data = data.astype(np.result_type(data.dtype, np.float32), copy=False)
+    image = open_image(path)
+    if math.prod(image.shape[3:]) > 1:
+        raise InputError(f"{path}: it holds {image.shape[3]} volumes. Give one frame, their mean or a kinetic map.")
+    _check_size(path, image.shape)
+    precision = np.result_type(image.get_data_dtype(), np.float32)
+    if is_image(path) and precision == np.float32:  # three times as fast, and without a second copy
+        data, affine = read_frames(path, image, np.ones(1))[..., 0], affine_mm(image)
+    else:
+        data, affine = read_volume(path)
+        data = data.astype(precision, copy=False)
     unit, modality, frame = (_stated(path, *keys) for keys in (("Units", "Unit"), ("Modality",), (FRAME_KEY,)))
     if unit is not None:
         unit, factor = _known_unit(unit)
@@ -106,11 +133,12 @@ def _check_size(path: Path, shape: tuple[int, ...]) -> None:
         raise InputError(f"{path}: an image of shape {shape} is over the limit of {MAX_VOXELS:,} voxels. Crop it.")
 
 
-def _dicom_volume(path: Path, modality: str | None) -> Volume:
+def _dicom_volume(path: Path, modality: str | None, normalization: Normalization = "bw", **given: Any) -> Volume:
     from positra.io.dicom import reading
     from positra.io.dicom_pet import SUVInputs, conversion_to_suv
     from positra.io.dicom_series import open_series
 
+    inputs = SUVInputs(**given)
     with reading(path):
         series = open_series(path, modality=modality)
         if series.shape[3] > 1:
@@ -118,12 +146,12 @@ def _dicom_volume(path: Path, modality: str | None) -> Volume:
         factors: Array | float = 1.0
         if series.modality == "PT":
             try:
-                factors = conversion_to_suv(series, "bw", SUVInputs()).factors
+                factors = conversion_to_suv(series, normalization, inputs).factors
             except InputError as error:
                 hint = " That is an option of positra suv, whose output can be given here." * (" --" in str(error))
                 raise type(error)(f"{error}{hint}") from None
         in_hu = series.modality == "CT" and series.planes[0].text("RescaleType") in ("", "HU")
-        unit = "SUV" if series.modality == "PT" else "HU" if in_hu else None
+        unit = NORMALIZATIONS[normalization][0] if series.modality == "PT" else "HU" if in_hu else None
         return Volume(series.read(factors)[..., 0], series.affine, unit, series.modality, series.frame_of_reference)
 
 
@@ -185,17 +213,16 @@ def on_grid(
     patches, lost, cut = {}, [], []
     for name, structure in structures.items():
         if isinstance(structure, Outline):
-            patch, points = structure.on_grid(volume.shape, volume.affine), structure.points_mm()
+            patch = structure.on_grid(volume.shape, volume.affine)
+            share = within(structure.points_mm(), volume.shape, volume.affine).mean()
         else:
             patch = moved_patch(structure.data, structure.affine, volume.shape, volume.affine)
-            points = corners_mm(structure.shape, structure.affine)
-            if not within(points, volume.shape, volume.affine).all():
-                points = transform(structure.affine, np.argwhere(structure.data))
+            share = share_within(structure, volume.shape, volume.affine)
         if patch is None:
             lost.append(name)
             continue
         patches[name] = patch
-        if within(points, volume.shape, volume.affine).mean() < 0.98:
+        if share < 0.98:
             cut.append(name)
     if lost and (required or not patches):
         raise MaskError(
@@ -249,7 +276,7 @@ def _labels(path: Path, wanted: Names) -> dict[str, Volume]:
 
 def _boxes(labels: Array) -> dict[int, Box]:
     """The bounding box of each label, from one pass over the image."""
-    voxels = np.array(np.nonzero(labels.T))[::-1]
+    voxels = np.array(np.unravel_index(np.flatnonzero(labels.T != 0), labels.shape, order="F"))
     values = labels[tuple(voxels)]
     order = np.argsort(values, kind="stable")
     numbers, starts = np.unique(values[order], return_index=True)

@@ -91,6 +91,8 @@ def _methods(found: Segmentation, unit: str | None, settings: Mapping[str, Any])
         text = f"Lesions were indicated by {'rough regions' if settings['rough_regions'] else 'points'}. "
     percent = settings["percent"] or DEFAULT_PERCENT.get(method)
     text += f"Each was outlined by {_METHODS[method].format(suv=settings['suv'] or DEFAULT_SUV, percent=percent)}."
+    if np.isfinite(found.level) and method != "fixed":
+        text += " Hotter lesions were drawn first, and a contour stopped at the valley where it would have joined one."
     if any(lesion.method != method for lesion in found.lesions.values()):
         fallback = _METHODS["adaptive"].format(percent=DEFAULT_PERCENT["adaptive"])
         text += f" Where that lay in the background, it was outlined by {fallback}."

@@ -29,10 +29,6 @@ class Body:
     height_m: float | None = None
     sex: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.weight_kg is not None and not 0.005 <= self.weight_kg <= 400:
-            raise InputError(f"a weight of {self.weight_kg:g} kg is not plausible. Give it with --weight-kg.")
-
     def size(self, normalization: str) -> float:
         """What the dose is spread over: grams, or square centimetres for "bsa".
 
@@ -62,6 +58,8 @@ class Body:
     def _weight(self) -> float:
         if self.weight_kg is None:
             raise InputError("the patient's weight, PatientWeight (0010,1030), is missing. Give it with --weight-kg.")
+        if not 0 < self.weight_kg < np.inf:
+            raise InputError(f"the patient's weight is {self.weight_kg:g} kg. Give it with --weight-kg.")
         return self.weight_kg
 
     def _masses_kg(self, normalization: str, height_cm: float) -> tuple[float, float]:
