@@ -22,10 +22,15 @@ from positra.radiomics.maps import DEFAULT_MAPS, MAP_FEATURES, texture_maps
 from positra.radiomics.settings import RadiomicsSettings
 
 SETTINGS = RadiomicsSettings(voxel_mm=0, bins=32)
-# The peer's names for the default maps, and for all its co-occurrence features.
+# The peer's names for the default maps, and for its co-occurrence features but the maximal correlation
+# coefficient, which IBSI does not define and which takes most of the peer's time.
+OTHERS = "Autocorrelation JointAverage ClusterProminence ClusterShade ClusterTendency Correlation DifferenceAverage "
+OTHERS += "DifferenceEntropy DifferenceVariance Imc1 Imc2 Idm Idmn Idn InverseVariance MaximumProbability SumAverage "
+OTHERS += "SumEntropy SumSquares"
+FOUR = ["JointEnergy", "JointEntropy", "Contrast", "Id"]
 SETS = {
-    "4": (DEFAULT_MAPS, ["JointEnergy", "JointEntropy", "Contrast", "Id"]),
-    "all": ([name for name in MAP_FEATURES if name.startswith("cm_")], []),
+    "4": (DEFAULT_MAPS, FOUR),
+    "all": ([name for name in MAP_FEATURES if name.startswith("cm_")], FOUR + OTHERS.split()),
 }
 
 
@@ -59,7 +64,7 @@ def memory(n_voxels: int, radius: int) -> None:
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     row("Lesion", "Voxels", "Maps", "Threads", "Positra, ms", "flash-radiomics, ms", "Ratio", "Difference", header=True)
-    for lesion in lesions((2_000, 20_000)):
+    for lesion in lesions((2_000,)):
         for features in SETS if lesion[2].sum() < 5_000 else ["4"]:
             for threads in sorted({1, os.cpu_count() or 1}):
                 compare(*lesion, features, threads)

@@ -81,8 +81,8 @@ def _rows(path, delimiter=","):
 
 
 def _agrees(found, value, tolerance):
-    """The references are rounded to three significant figures, so ours are too."""
-    return abs(float(f"{found:.3g}") - float(value)) <= float(tolerance) * (1 + 1e-9)
+    """Within the tolerance, or equal in the three significant figures that the references have."""
+    return abs(found - float(value)) <= float(tolerance) or float(f"{found:.3g}") == float(value)
 
 
 def compare(found, folder, configuration=None):

@@ -140,9 +140,9 @@ def _notes(study: Study, plan: Plan) -> list[str]:
     if study.units[MAIN] == "Bq/mL":
         notes.append("The image is in Bq/mL, which does not compare between patients. positra suv converts it.")
     if gaps := sum(any(found.n_missing for found in lesion.features.values()) for lesion in study.lesions):
-        notes.append(f"{gaps} lesions have voxels without a value (NaN). These count for volume and shape only.")
+        notes.append(f"In {gaps} of the lesions some voxels have no value (NaN). They count for volume and shape only.")
     if small := sum(lesion.features[MAIN].n_voxels < 64 for lesion in study.lesions):
-        notes.append(f"{small} lesions have fewer than 64 voxels, which is too few for their texture to mean much.")
+        notes.append(f"In {small} of the lesions there are fewer than 64 voxels, too few for texture to mean much.")
     if plan.noise_percent and len(study.lesions) < FEWEST_LESIONS:
         notes.append(f"Stability compares lesions, and is left out because there are fewer than {FEWEST_LESIONS}.")
     return notes

@@ -73,9 +73,9 @@ def smallest_box(points: Array, faces: Array, axes: Array) -> tuple[float, float
 def smallest_ellipsoid(points: Array) -> Array:
     """The quadratic form of the ellipsoid of least volume round a `Hull`, to 0.2% of that volume.
 
-    This is Khachiyan's algorithm, with the away steps of Todd and Yildirim.
-    Weight moves to the point that is farthest by the weighted covariance, or off the nearest that has some.
-    `reach` is that squared distance plus one, and `inverse` that of the moments of (z, y, x, 1).
+    This is Khachiyan's algorithm, with the away steps of Todd and Yildirim. Weight moves to the point that is
+    farthest by the weighted covariance, or off the nearest that has some. `reach` is that squared distance plus one,
+    and `inverse` that of the moments of (z, y, x, 1).
     """
     n, lanes, image, inverse = points.shape[1], np.empty((2, LANES)), np.zeros(4), np.zeros((4, 4))
     support, weights, reach, numbers = np.empty(n, np.uint32), np.zeros(n), np.zeros(n), np.zeros(LANES)
@@ -119,8 +119,8 @@ def smallest_ellipsoid(points: Array) -> Array:
             support[nearest] = support[n_support]
         else:
             weights[chosen] += step / (1 - step)
-        for i in range(n):
-            weights[i] *= 1 - step
+        for i in range(n_support):
+            weights[support[i]] *= 1 - step
         shrink, grow = step / (1 - step + step * reach[chosen]), 1 / (1 - step)
         for i in range(4):
             image[i] = inverse[i, 3]

@@ -49,8 +49,8 @@ def list_cells(matrices: Array, triangular: bool) -> tuple[Array, Array]:
         for i in range(matrices.shape[1]):
             row = matrices[matrix, i]
             for j in range(i + 1 if triangular else len(row)):
-                if row[j]:
-                    cell, count = np.uintp(count), count + 1
+                if triangular or row[j]:  # co-occurrences are too scattered for a branch to be predicted
+                    cell, count = np.uintp(count), count + (row[j] > 0)
                     cells[cell, 0], cells[cell, 1], cells[cell, 2] = i + 1, j + 1, row[j]
         ends[matrix] = count
     return cells, ends

@@ -24,7 +24,8 @@ DEFAULT_MAPS = ("cm_energy", "cm_joint_entr", "cm_contrast", "cm_inv_diff")
 MAX_RADIUS = 5
 MAX_MAP_VALUES = 500_000_000
 _MARGINAL = {"cm_diff_entr", "cm_sum_entr", "cm_info_corr1", "cm_info_corr2"}
-_PAIRS_A_CHUNK = 60_000
+# A block's cells fit the processor's cache, and a chunk of blocks is worth a thread.
+_PAIRS_A_BLOCK, _BLOCKS_A_CHUNK = 60_000, 8
 
 
 def texture_maps(
@@ -129,11 +130,14 @@ def _mapped(lesion: Lesion, levels: Array, n_levels: int, features: list[str], r
         each = formulas.emphases(*windows.tally(keys, ends, n_levels), n_voxels, n_levels, len(places))
         return formulas.average(each, len(ends))
 
-    def work(part: slice) -> None:
-        seen = grid.ravel().take(centres[part, None] + offsets)
-        found = {family: of_family(family, seen) for family in {family for family, _ in wanted}}
-        for out, (family, name) in zip(maps, wanted, strict=True):
-            out[part] = found[family][:, formulas.NAMES[family].index(name)]
+    block = max(_PAIRS_A_BLOCK // len(pairs), 1)
 
-    run_chunks(work, len(centres), size=max(_PAIRS_A_CHUNK // len(pairs), 1), step="Texture maps")
+    def work(chunk: slice) -> None:
+        for first in range(chunk.start, chunk.stop, block):
+            seen = grid.ravel().take(centres[first : first + block, None] + offsets)
+            found = {family: of_family(family, seen) for family in {family for family, _ in wanted}}
+            for out, (family, name) in zip(maps, wanted, strict=True):
+                out[first : first + block] = found[family][:, formulas.NAMES[family].index(name)]
+
+    run_chunks(work, len(centres), size=_BLOCKS_A_CHUNK * block, step="Texture maps")
     return maps

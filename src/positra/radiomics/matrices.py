@@ -260,20 +260,20 @@ def list_zones(zones: Array, column: int, n_levels: int) -> tuple[Array, Array, 
 
     Sizes can reach millions, so only those that occur get a place in the table that counts them.
     """
-    largest = n_values = n_cells = 0
+    largest, n_values, n_cells, values = 0, 0, 0, zones[:, column]
     for zone in range(len(zones)):
-        largest = max(largest, zones[zone, column])
-    place = np.zeros(largest + 1, np.int32)
+        largest = max(largest, values[zone])
+    place, occurring = np.zeros(largest + 1, np.uint32), np.empty(largest, np.uint32)
     for zone in range(len(zones)):
-        if not place[zones[zone, column]]:
-            n_values += 1
-            place[zones[zone, column]] = n_values
-    rows, cells = np.zeros((n_values + 1, n_levels + 1), np.uint32), np.empty((len(zones) + 1, 3), np.uint32)
+        place[np.uint32(values[zone])] = 1
+    for value in range(1, largest + 1):
+        if place[value]:
+            place[value], occurring[n_values], n_values = n_values, value, n_values + 1
+    counts, cells = np.zeros((n_values, n_levels + 1), np.uint32), np.empty((n_values * n_levels + 1, 3), np.uint32)
     for zone in range(len(zones)):
-        level, value = zones[zone, 0], zones[zone, column]
-        if not rows[place[value], level]:
-            cells[n_cells, 0], cells[n_cells, 1], cells[n_cells, 2] = level, value, 0
-            n_cells += 1
-            rows[place[value], level] = n_cells
-        cells[rows[place[value], level] - 1, 2] += 1
+        counts[place[np.uint32(values[zone])], np.uint32(zones[zone, 0])] += 1
+    for row in range(n_values):
+        for level in range(1, n_levels + 1):
+            cells[n_cells, 0], cells[n_cells, 1], cells[n_cells, 2] = level, occurring[row], counts[row, level]
+            n_cells += counts[row, level] > 0
     return cells, np.full(1, n_cells), largest

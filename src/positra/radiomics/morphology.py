@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.linalg.lapack import dsyev
 from scipy.special import elliprg
 
 from positra.core.chunks import run_chunks
@@ -31,15 +32,16 @@ def morphology(lesion: Lesion) -> dict[str, float]:
     count, centre, covariance = moments(lesion.outline_spans, spacing)
     total, weighted, _ = moments(lesion.spans, spacing, lesion.values)
     hull = convex_hull(mask, lesion.outline_spans, spacing)
-    scales, axes = np.linalg.eigh(np.array([covariance, smallest_ellipsoid(hull.points)]))
-    (variances, curvatures), sample = scales.tolist(), count / max(count - 1, 1)
+    # LAPACK's own routine: for 3 by 3, NumPy's checks round it would be a twentieth of a small lesion's time.
+    (variances, axes, _), (curvatures, *_) = dsyev(covariance), dsyev(smallest_ellipsoid(hull.points), compute_v=0)
+    variances, curvatures, sample = variances.tolist(), curvatures.tolist(), count / max(count - 1, 1)
     # An axis that is this much shorter than a voxel is the rounding error of a lesion that has none.
     least, minor, major = (4 * math.sqrt(v * sample) if v > 1e-9 * voxel[0] ** 2 else 0.0 for v in variances)
     depth, height, width = (size * step for size, step in zip(lesion.shape, voxel, strict=True))
     upright_box = depth * height * width, 2 * (depth * height + height * width + width * depth)
     bodies = (
         upright_box,
-        min(upright_box, smallest_box(hull.points, hull.faces, axes[0].T.copy())),
+        min(upright_box, smallest_box(hull.points, hull.faces, axes.T.copy())),
         _ellipsoid(major / 2, minor / 2, least / 2),
         _ellipsoid(*(curvature**-0.5 for curvature in curvatures)),
         (hull.volume, hull.area),
