@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from harness import row
 
-from positra.image.grids import transform
+from positra.image.grids import transform, widen
 from positra.image.segmentation import segment_lesions
+from positra.image.smoothing import bounding_box
 from positra.io.volumes import load_lesions, load_uptake
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -21,7 +22,7 @@ import analytic_dvh
 from lesion_phantom import ct_of, phantom, sphere_ml
 
 DATA = Path(os.environ.get("POSITRA_DATA", Path(__file__).parents[2] / "shared" / "data"))
-METHODS = ("percent", "adaptive", "growing", "fuzzy", "joint")
+METHODS = ("growing", "percent", "adaptive", "fuzzy", "joint")
 
 
 def spheres() -> None:
@@ -37,18 +38,28 @@ def spheres() -> None:
 
 
 def sarcomas() -> None:
-    scores = {method: [] for method in ("fixed", *METHODS[:-1])}
+    """Each tumour as a search finds it, in a box two voxels wider than it, and from its hottest voxel."""
+    recipes = {method: {"method": method} for method in METHODS[:-1]}
+    recipes |= {f"fixed, SUV {suv:g}": {"method": "fixed", "suv": suv} for suv in (4, 2.5)}
+    scores = {start: [] for start in ("Search", "Box", "Point")}
     for folder in sorted((DATA / "oncology" / "sts_pet" / "nifti").iterdir()):
         pet = load_uptake(folder / "PET_image.nii.gz", unit="SUV")
         drawn = load_lesions(folder / "PET_mask.nii.gz", pet).union()
         peak = transform(pet.affine, np.argwhere(drawn)[pet.data[drawn].argmax()])
-        for method, found in scores.items():
-            suv = 2.5 if method == "fixed" else None
-            ours = segment_lesions(pet, method=method, suv=suv, at_mm=[peak], fill_holes=True).labels() > 0
-            found.append([2 * (ours & drawn).sum() / (ours.sum() + drawn.sum()), ours.sum() / drawn.sum()])
-    row("Median", *scores, header=True)
-    for title, values in zip(("Dice", "Volume ratio"), np.median([*scores.values()], axis=1).T, strict=True):
-        row(title, *(f"{value:.2f}" for value in values))
+        box = np.zeros_like(drawn)
+        box[widen(bounding_box(drawn), 2, drawn.shape)] = True
+        for found, start in zip(scores.values(), ({}, {"rough": box}, {"at_mm": [peak]}), strict=True):
+            found.append([agreement(segment_lesions(pet, **start, **how).labels(), drawn) for how in recipes.values()])
+    row("Median Dice (volume ratio)", *recipes, header=True)
+    for start, found in scores.items():
+        row(start, *(f"{dice:.2f} ({ratio:.2f})" for dice, ratio in np.median(found, axis=0)))
+    row("Search, lower quartile of Dice", *(f"{x:.2f}" for x in np.quantile(scores["Search"], 0.25, axis=0)[:, 0]))
+
+
+def agreement(labels: np.ndarray, drawn: np.ndarray) -> tuple[float, float]:
+    """Dice and volume ratio of the lesions that touch a drawn volume."""
+    ours = np.isin(labels, labels[drawn]) & (labels > 0)
+    return 2 * (ours & drawn).sum() / (ours.sum() + drawn.sum()), ours.sum() / drawn.sum()
 
 
 def histograms() -> None:

@@ -30,7 +30,7 @@ def test_each_method_finds_both_spheres_and_their_volumes(two, method):
 def test_thresholds_take_exactly_the_voxels_that_reach_them(two):
     pet = two[0]
     np.testing.assert_array_equal(segment_lesions(pet, method="fixed", suv=2.5).labels() > 0, pet.data >= 2.5)
-    labels = segment_lesions(pet, percent=50).labels()
+    labels = segment_lesions(pet, method="percent", percent=50).labels()
     for number, half in ((1, np.s_[:29]), (2, np.s_[29:])):
         np.testing.assert_array_equal(labels[half] == number, pet.data[half] >= 0.5 * pet.data[half].max())
 
@@ -38,9 +38,38 @@ def test_thresholds_take_exactly_the_voxels_that_reach_them(two):
 def test_a_percentage_that_lies_in_the_background_does_not_flood_it():
     pet = phantom([(CENTRE, 25, 5.5)], background=2.6)[0]
     with pytest.warns(FitWarning, match="adaptive"):
-        found = segment_lesions(pet)
+        found = segment_lesions(pet, method="percent")
     assert found.lesions[1].method == "adaptive"
     assert found.total_volume_ml == pytest.approx(sphere_ml(25), rel=0.2)
+
+
+@pytest.mark.parametrize(("diameter", "suv"), [(13, 8), (13, 30), (22, 3), (22, 30), (60, 3)])
+def test_the_default_gives_the_volume_of_small_faint_and_hot_spheres(diameter, suv):
+    found = segment_lesions(phantom([(CENTRE, diameter, suv)], noise=0.15)[0], at_mm=[CENTRE])
+    assert found.total_volume_ml == pytest.approx(sphere_ml(diameter), rel=0.12)
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_the_default_outlines_a_whole_mass_and_not_its_hot_spot(rough):
+    pet, truth = phantom([(CENTRE, 64, 6), ((63, 54, 52), 18, 24)])
+    box = np.pad(np.ones((26, 26, 26), bool), 5) if rough else None
+    found, inside = segment_lesions(pet, rough=box).labels() > 0, truth.data[1::3, 1::3, 1::3] > 0
+    assert 2 * (found & inside).sum() / (found.sum() + inside.sum()) > 0.93
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_the_default_does_not_flood_a_liver_from_a_lesion_near_its_edge(rough):
+    pet = phantom([((81, 81, 81), 110, 2.5), ((116, 81, 81), 22, 5)], shape=(54, 54, 54), background=0.8)[0]
+    box = np.pad(np.ones((16, 16, 16), bool), [(31, 7), (19, 19), (19, 19)]) if rough else None
+    assert segment_lesions(pet, rough=box).total_volume_ml == pytest.approx(sphere_ml(22), rel=0.15)
+
+
+@pytest.mark.parametrize("method", ["growing", "percent", "adaptive", "fuzzy"])
+def test_a_search_keeps_a_node_that_the_halo_of_a_bladder_reaches(method):
+    pet = phantom([((36, 54, 54), 40, 70), ((75, 54, 54), 22, 14)])[0]
+    assert len(segment_lesions(pet, method="fixed").lesions) == 1
+    volumes = [lesion.volume_ml for lesion in segment_lesions(pet, method=method).lesions.values()]
+    assert volumes == pytest.approx([sphere_ml(40), sphere_ml(22)], rel=0.2)
 
 
 def test_ct_sharpens_a_blurred_edge_and_a_featureless_ct_does_no_harm():
@@ -75,7 +104,8 @@ def test_rough_regions_bound_lesions_and_excluded_voxels_are_in_none(two):
     pet, half = two[0], np.zeros(two[0].shape, bool)
     half[:15] = True
     np.testing.assert_array_equal(
-        segment_lesions(pet, rough=half).labels() > 0, half & (pet.data >= 0.41 * pet.data[half].max())
+        segment_lesions(pet, method="percent", rough=half).labels() > 0,
+        half & (pet.data >= 0.41 * pet.data[half].max()),
     )
     assert not segment_lesions(pet, exclude=half, method="growing").labels()[half].any()
 

@@ -43,7 +43,7 @@ def segment(
         A NIfTI image, or a folder with a DICOM series.
     method
         Fixed SUV, percent of each lesion's maximum, background-adaptive threshold, region growing, fuzzy
-        clustering, or that jointly with --anatomy. The default is percent, or joint with --anatomy.
+        clustering, or that jointly with --anatomy. The default is growing, or joint with --anatomy.
     suv
         The threshold of the method fixed, and the level at which the others look for foci. The default is 4.
     percent
@@ -78,7 +78,7 @@ def segment(
         rough = None if mask is None else RegionArgument.parse(mask)
         barred, points = [RegionArgument.parse(text) for text in exclude or ()], [_point(text) for text in at or ()]
         output = Output(out, with_companions([pet, anatomy, *(region.path for region in [*barred, rough] if region)]))
-        label, method = scan_label(pet), method or ("joint" if anatomy else "percent")
+        label, method = scan_label(pet), method or ("joint" if anatomy else "growing")
         labels, union = f"{label}_desc-lesions_dseg", f"{label}_desc-tumour_mask"
         files = [f"{labels}.tsv", *(f"{name}{end}" for name in (labels, union) for end in (".nii.gz", ".json"))]
         output.check(*files)

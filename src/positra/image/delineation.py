@@ -15,6 +15,9 @@ from positra.image.smoothing import bounding_box
 NEIGHBOURS = np.ones((3, 3, 3), bool)
 SHELL_MM = (10.0, 20.0)  # background lies beyond the blur of a lesion's edge
 PLATEAU = 0.7
+GROWTH = 0.41
+_BLUR_SD_MM = 3.0  # a clinical scanner's resolution, 7 mm at half maximum
+_NOISE_SDS = 3
 _AROUND_MM = 12.0
 _MOST_ROUNDS = 12
 
@@ -130,19 +133,34 @@ def adaptive_threshold(site: Site, fraction: float) -> tuple[Mask, float, Backgr
 
 
 def grown_region(site: Site) -> tuple[Mask, float, Background]:
-    """Grow from the maximum, taking neighbours that are nearer to the region's mean than to its background.
+    """Grow the core through neighbours over 41% of the way from its background to its own level, until stable.
 
-    Both are updated as it grows, so it follows an uneven lesion further than a threshold tied to the maximum.
+    That level is the region's mean, corrected for blur. In an even lesion it is the plateau, as in the usual 41%
+    of the maximum; in an uneven one it follows the whole mass, and no hot spot or noisy voxel sets it.
     """
-    region, threshold, background = site.above(PLATEAU * site.peak), np.nan, Background(np.nan, np.nan)
+    region, threshold, background = site.core & site.allowed, np.nan, Background(np.nan, np.nan)
+    if not (region.any() and site.background(region).level < site.image.data[region].mean()):
+        region = site.above(PLATEAU * site.peak)  # a rough region that is mostly not lesion
     for _ in range(2 * _MOST_ROUNDS):
-        mean, found = float(site.image.data[region].mean(dtype=float)), site.background(region)
-        level = (mean + found.level) / 2
-        # Below its background's noise, a region would spread through that without end.
-        if not found.level < mean or level >= threshold or (threshold > level < found.level + 2 * found.spread):
+        found = site.background(region)
+        height = min(_unblurred(site.image, region, found.level), site.peak - found.level)
+        if not height > 0:
             break
-        region, threshold, background = site.above(level), level, found
+        # Within its background's noise, a region would spread through that without end.
+        rise = max(GROWTH * height, min(_NOISE_SDS * found.spread, (site.peak - found.level) / 2))
+        previous, threshold, background = threshold, found.level + rise, found
+        region = site.above(threshold)
+        if abs(threshold - previous) <= 0.01 * rise:
+            break
     return region & bool(np.isfinite(threshold)), threshold, background
+
+
+def _unblurred(image: Volume, region: Mask, background: float) -> float:
+    """How far above `background` an even lesion of this shape must be, to show the region's mean once blurred."""
+    box = bounding_box(region)
+    inside = region[box]
+    kept = ndimage.gaussian_filter(inside.astype(np.float32), _BLUR_SD_MM / image.voxel_mm, mode="constant")
+    return float((image.data[box][inside].mean(dtype=float) - background) / kept[inside].mean(dtype=float))
 
 
 def fuzzy_centres(values: Array) -> tuple[float, float]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from bisect import insort
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
@@ -106,7 +107,7 @@ class _Contour(NamedTuple):
 def segment_lesions(
     pet: Volume,
     *,
-    method: Method = "percent",
+    method: Method = "growing",
     suv: float | None = None,
     percent: float | None = None,
     at_mm: Sequence[Sequence[float]] = (),
@@ -122,7 +123,7 @@ def segment_lesions(
     ----------
     pet : Volume
     method : str
-        "fixed" SUV, "percent" of each lesion's maximum, background-"adaptive" threshold, region "growing",
+        Region "growing", "fixed" SUV, "percent" of each lesion's maximum, background-"adaptive" threshold,
         "fuzzy" clustering, or that "joint" with `anatomy`.
     suv : float, optional
         The threshold of "fixed", and for the others the level at which foci are looked for. The default is 4 for
@@ -163,11 +164,8 @@ def segment_lesions(
         cores = _rough_cores(image, rough) if rough is not None else _cores_at(image, np.array(at_mm, float))
     fraction = (percent or DEFAULT_PERCENT.get(method, np.nan)) / 100
     foci = _Foci(image, _Recipe(method, level, fraction, anatomy), cores, searching, bounded=rough is not None)
-    cores.sort(key=lambda core: -image.data[core.box][core.inside].max())
     lesions, faint = [], 0
-    for core in cores:
-        if searching and foci.claimed[core.box][core.inside].any():
-            continue  # part of a hotter lesion
+    for core in foci.hottest_first():
         box, contour = foci.outline(core)
         region = ndimage.binary_fill_holes(contour.region) & usable[box] if fill_holes else contour.region
         if (patch := trimmed(region & ~foci.claimed[box], box)) is None:
@@ -213,6 +211,10 @@ def _foci(image: Volume, level: float) -> list[Patch]:
     """The connected parts at or above `level`."""
     if (hot := trimmed(image.data >= level)) is None:
         return []
+    return _parts(hot, level)
+
+
+def _parts(hot: Patch, level: float) -> list[Patch]:
     parts, count = ndimage.label(hot.inside, NEIGHBOURS)
     if count > MAX_FOCI:
         raise InputError(
@@ -271,9 +273,35 @@ class _Foci:
 
     def __init__(self, image: Volume, recipe: _Recipe, cores: list[Patch], searching: bool, *, bounded: bool) -> None:
         self.image, self.recipe, self.searching, self.bounded = image, recipe, searching, bounded
-        self.claimed = np.zeros(image.shape, bool, order="F")
+        self.cores, self.claimed = cores, np.zeros(image.shape, bool, order="F")
         named = Regions(image.shape, {} if searching else {str(i): core for i, core in enumerate(cores)})
         self.others = self.claimed if searching else named.union()
+
+    def hottest_first(self) -> Iterator[Patch]:
+        """The cores still to be drawn. Claim each one's lesion before asking for the next."""
+
+        def peak(core: Patch) -> float:
+            return float(self.image.data[core.box][core.inside].max())
+
+        waiting = sorted(self.cores, key=peak)
+        while waiting:
+            core = waiting.pop()
+            if not (self.searching and self.claimed[core.box][core.inside].any()):
+                yield core
+            for part in self._beside(core) if self.searching else ():
+                insort(waiting, part, key=peak)
+
+    def _beside(self, core: Patch) -> list[Patch]:
+        """Summits of a focus that its lesions left out and that a valley sets apart, like a node by the bladder."""
+        level, taken = self.recipe.level, self.claimed[core.box] & core.inside
+        values = np.where(core.inside, self.image.data[core.box], 0)
+        left = ~taken & (PLATEAU * values > level)
+        if not (taken.any() and left.any() and (left & (values == ndimage.maximum_filter(values, 3))).any()):
+            return []
+        from skimage.morphology import reconstruction
+
+        valley = reconstruction(values * taken, values)  # the lowest point on the best way to a lesion
+        return _parts(Patch(core.box, PLATEAU * values > valley), level)
 
     def outline(self, core: Patch) -> tuple[Box, _Contour]:
         """Draw a lesion in a box that grows until it holds the contour and the background around that."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from positra.core.volume import Volume
+from positra.image.delineation import GROWTH
 from positra.image.grids import cropped, widen
 from positra.image.segmentation import DEFAULT_PERCENT, DEFAULT_SUV, Segmentation
 from positra.report.canvas import BLUE
@@ -19,7 +20,9 @@ _METHODS = {
     "percent": "a threshold of {percent:g}% of its maximum",
     "adaptive": "a threshold {percent:g}% of the way from its background (the median 10 to 20 mm outside it) to its "
     "plateau, iterated until stable",
-    "growing": "growing a region from its maximum through the voxels nearer to its mean than to its background",
+    "growing": f"growing a region through the voxels over {GROWTH:.0%} of the way from its background (the median 10 "
+    "to 20 mm outside it) to its mean, corrected for a resolution of 7 mm, and clear of the background's noise, "
+    "iterated until stable",
     "fuzzy": _FUZZY,
     "joint": _FUZZY + ", with each voxel's odds multiplied by the likelihood ratio of its CT or MR value",
 }
