@@ -13,6 +13,7 @@ from scipy.stats import norm
 
 SHAPE, AXIAL = (18, 16, 10), (1, 0, 0, 0, 1, 0)
 OBLIQUE = Rotation.from_euler("xyz", [20, 65, -30], degrees=True).as_matrix()[:2].ravel()
+FEET_FIRST, PRONE = (-1, 0, 0, 0, 1, 0), (-1, 0, 0, 0, -1, 0)
 DOSES = ["--min-gy", 60, "--max-gy", 80]
 RING = np.zeros(SHAPE, bool)
 RING[3:9, 4:11, 2:6], RING[5:7, 6:8] = True, False
@@ -60,7 +61,7 @@ def test_suv_leads_to_lesions_and_lesions_to_a_dose_in_the_scans_frame(run, tmp_
         assert "another frame of reference" in run(*command, other)[2]
 
 
-@pytest.mark.parametrize("orientation", [AXIAL, (0, -1, 0, 0, 0, -1), OBLIQUE])
+@pytest.mark.parametrize("orientation", [AXIAL, FEET_FIRST, PRONE, (0, -1, 0, 0, 0, -1), OBLIQUE])
 def test_dicom_output_puts_dose_and_contours_on_the_right_voxels(run, tmp_path, orientation):
     (series, rs), out = study(tmp_path, orientation), tmp_path / "out"
     status, answer, _ = run("paint", series, "--mask", f"{rs}:GTV", *DOSES, "-o", out)

@@ -51,6 +51,17 @@ def test_contours_fill_their_slabs_on_a_finer_grid_at_an_angle(tmp_path):
     assert drawn.sum() == pytest.approx(truth.sum() * 4 * 3 * 5, rel=0.005)
 
 
+@pytest.mark.parametrize(("modality", "slice_mm"), [("PT", 0.3), ("RTDOSE", 2.5)])
+def test_contours_on_a_ct_of_varying_spacing_leave_no_gaps(tmp_path, modality, slice_mm):
+    heights = [*np.arange(10, 40, 2.5), *np.arange(40, 80, 5)]
+    square = [(-0.5, -0.5), (-0.5, -10.5), (-10.5, -10.5), (-10.5, -0.5)]
+    path = write_structures(tmp_path / "rs", {"Cord": [[(x, y, z) for x, y in square] for z in heights]})
+    grid = Volume(np.zeros((12, 12, round(90 / slice_mm))), np.diag([1, 1, slice_mm, 1]), modality=modality)
+    inside = np.flatnonzero(load_lesions(path, grid)["Cord"][5, 5])
+    assert (np.diff(inside) == 1).all()
+    assert inside[[0, -1]] * slice_mm == pytest.approx([10 - 1.25, 75 + 2.5], abs=slice_mm)
+
+
 @pytest.fixture
 def ct(tmp_path):
     return load_volume(write_series(tmp_path / "ct", np.zeros(SHAPE), modality="CT"))

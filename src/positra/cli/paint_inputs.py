@@ -22,7 +22,7 @@ def targets(region: RegionArgument, image: Volume) -> dict[str, Structure]:
     if len(found) > 1 and region.names is None and not is_nifti(region.path):
         raise MaskError(
             f"{region.path}: it holds {len(found)} structures ({', '.join([*found][:12])}). "
-            f"Name the target, as in --mask {region.path.name}:{next(iter(found))}."
+            f"Name the target, as in --mask {region.path}:{next(iter(found))}."
         )
     return found
 

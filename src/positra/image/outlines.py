@@ -30,12 +30,14 @@ class Outline:
         The place of each plane along the normal, rising, in mm.
     polygons : list of list of ndarray
         For each plane, its closed polygons as points in the first two directions.
+    thickness_mm : float or ndarray
+        The spacing of the slices that were drawn on: one value, or one for each plane.
     """
 
     basis: Array
     levels: Array
     polygons: list[list[Array]]
-    thickness_mm: float = 0.0
+    thickness_mm: Array | float = 0.0
 
     @classmethod
     def from_contours(cls, contours_mm: Sequence[Array]) -> Outline:
@@ -61,9 +63,10 @@ class Outline:
 
     def slabs(self) -> tuple[Array, Array]:
         """Where each slab starts and ends. Neighbours meet half way, unless a slice between them is empty."""
-        gaps, half = np.diff(self.levels), self.thickness_mm / 2
-        reach = np.where(gaps < 1.5 * self.thickness_mm, gaps / 2, half)
-        return self.levels - np.r_[half, reach], self.levels + np.r_[reach, half]
+        gaps, half = np.diff(self.levels), np.broadcast_to(self.thickness_mm, len(self.levels)) / 2
+        meet = gaps < 3 * np.maximum(half[:-1], half[1:])
+        below, above = np.where(meet, gaps / 2, half[1:]), np.where(meet, gaps / 2, half[:-1])
+        return self.levels - np.r_[half[0], below], self.levels + np.r_[above, half[-1]]
 
     def points_mm(self) -> Array:
         """The polygons' vertices, on both faces of their slabs."""

@@ -52,7 +52,7 @@ def _first_point(contour: Header) -> Array:
     return np.array(contour.text("ContourData").split("\\", 3)[:3], float) * LPS
 
 
-def _thickness(outline: Outline, structures: Sequence[Sequence[Array]], volume: Volume) -> float:
+def _thickness(outline: Outline, structures: Sequence[Sequence[Array]], volume: Volume) -> Array | float:
     """The spacing of the slices that a structure was drawn on, which an RTSTRUCT does not state.
 
     It is the usual gap between its planes, or for one or two planes that of the whole set. Contours that lie on
@@ -69,8 +69,26 @@ def _thickness(outline: Outline, structures: Sequence[Sequence[Array]], volume: 
     places = (outline.levels - normal @ volume.affine[:3, 3]) / slice_mm
     on_slices = np.abs(places - np.rint(places)).max() < 0.05
     if not len(every) or (on_slices and (len(every) < 2 or every.min() < 1.05 * slice_mm)):
-        return slice_mm
-    return float(np.quantile(own if len(own) >= 2 else every, 0.25, method="lower"))
+        if volume.modality != "RTDOSE":
+            return slice_mm
+        usual = slice_mm
+    else:
+        usual = float(np.quantile(own if len(own) >= 2 else every, 0.25, method="lower"))
+    return np.maximum(usual, _even_spacing(outline.levels, np.sort(np.concatenate(structures) @ normal)))
+
+
+def _even_spacing(levels: Array, drawn: Array) -> Array:
+    """For a CT whose spacing varies: the step at each of three or more evenly spaced planes, and otherwise zero.
+
+    A gap in which anything is `drawn` holds a slice, and so does not count.
+    """
+    gaps = np.diff(levels)
+    empty = np.searchsorted(drawn, levels[:-1] + SAME_PLANE_MM) >= np.searchsorted(drawn, levels[1:] - SAME_PLANE_MM)
+    gaps = np.where(empty & (gaps <= _THICKEST_SLICE_MM + SAME_PLANE_MM), gaps, np.nan)
+    spacing = np.zeros(len(levels))
+    for i in np.flatnonzero(np.abs(np.diff(gaps)) < 0.11):  # positions are often rounded to 0.1 mm
+        spacing[i : i + 3] = np.maximum(spacing[i : i + 3], gaps[i : i + 2].mean())
+    return spacing
 
 
 def read_segments(header: Header, choose: Chooser) -> dict[str, Volume]:
