@@ -108,6 +108,7 @@ REPAIRS = [
     ({"drug": {"RadiopharmaceuticalStartTime": None}}, "RadiopharmaceuticalStartTime", ["--uptake-min", 60]),
     ({"drug": {"RadiopharmaceuticalStartTime": "120000"}}, "60 min before", ["--uptake-min", 60]),
     ({"drug": {"RadiopharmaceuticalStartTime": "000000"}}, "660 min after", ["--uptake-min", 60]),
+    ({"drug": {"RadiopharmaceuticalStartTime": "110000"}}, "within a minute", ["--uptake-min", 60]),
     ({"header": PHILIPS}, "(7053,1009)", ["--bqml-per-unit", 1]),
     ({"header": {"Units": "CPS"}}, "is CPS", ["--bqml-per-unit", 1]),
     ({"header": {"NumberOfSlices": 9}}, "slices are missing", ["--partial"]),
@@ -129,6 +130,13 @@ def test_what_is_missing_is_named_and_can_be_supplied(run, tmp_path, fault, name
     if repair:
         assert repair[0] in message and run("suv", series, *repair, "-o", out)[0] == 0
         np.testing.assert_allclose(nib.load(out / "scan_suv.nii.gz").get_fdata(), SUV, rtol=2e-4)
+
+
+def test_another_nuclide_is_refused_where_the_scanner_has_corrected_to_the_injection(run, tmp_path):
+    series = write_series(tmp_path / "pet", BQML, header={"DecayCorrection": "ADMIN"})
+    status, _, message = run("suv", series, "--radionuclide", "Ga68", "-o", tmp_path / "out")
+    assert status == 2 and "Reconstruct" in message
+    assert run("suv", series, "--radionuclide", "F18", "-o", tmp_path / "out")[0] == 0
 
 
 def test_a_corrected_weight_rescales_stored_suv_and_a_dose_cannot(run, tmp_path):

@@ -41,7 +41,8 @@ def test_a_tilted_gantry_keeps_its_shear(tmp_path):
     np.testing.assert_allclose(volume.data, values_at_own_places(volume), atol=0.03)
 
 
-def test_an_enhanced_file_is_read_from_its_functional_groups(tmp_path):
+@pytest.mark.parametrize("mapped", [False, True])
+def test_an_enhanced_file_is_read_from_its_functional_groups(tmp_path, mapped):
     places, stored = positions(SHAPE), np.arange(np.prod(SHAPE)).reshape(SHAPE)
     dataset, order = image_header("PT", SHAPE[1], SHAPE[0]), [3, 0, 5, 1, 4, 2]
     unit = item(MeasurementUnitsCodeSequence=[item(CodeValue="Bq/ml")])
@@ -58,6 +59,12 @@ def test_an_enhanced_file_is_read_from_its_functional_groups(tmp_path):
         )
         for k in order
     ]
+    if mapped:  # the rescaled values have no unit, and the mapping takes stored values to Bq/mL
+        del shared.RealWorldValueMappingSequence
+        for k, frame in zip(order, frames, strict=True):
+            frame.PixelValueTransformationSequence = [item(RescaleSlope=1, RescaleIntercept=0, RescaleType="US")]
+            frame.RealWorldValueMappingSequence = [item(RealWorldValueSlope=10.0 * (k + 1), RealWorldValueIntercept=0)]
+            frame.RealWorldValueMappingSequence[0].update(unit)
     drug = injection(RadionuclideTotalDose=300, RadiopharmaceuticalStartDateTime="20240229100000")
     dataset.update(
         item(

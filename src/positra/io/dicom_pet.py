@@ -142,6 +142,12 @@ def _from_activity(
                 f"{series.path}: the scanner has corrected it to the injection time that it was told, so "
                 "--uptake-min cannot be applied. Leave it out."
             )
+        used_s = drug.number("RadionuclideHalfLife")
+        if given.radionuclide and used_s and abs(used_s / _half_life_s(series, drug, given) - 1) > 0.05:
+            raise InputError(
+                f"{series.path}: the scanner has corrected it to the injection with a half-life of {used_s:g} s, "
+                "which --radionuclide cannot undo. Reconstruct the series with the right nuclide."
+            )
         facts["decay_reference"] = "the injection"
         return Conversion(scale * body.size(normalization) / dose_bq, facts)
     half_life_s = _half_life_s(series, drug, given)

@@ -56,6 +56,9 @@ class Series:
 
     def _rescaling(self, plane: Header) -> tuple[float, float]:
         slope, intercept = plane.number("RescaleSlope"), plane.number("RescaleIntercept")
+        # Without Units, enhanced PET has its unit in a mapping, which starts from the stored values too.
+        if self.modality == "PT" and not plane.text("Units") and plane.text("RealWorldValueSlope"):
+            slope, intercept = plane.number("RealWorldValueSlope"), plane.number("RealWorldValueIntercept")
         if slope is None and self.modality == "MR":
             return 1.0, 0.0
         if slope is None or slope <= 0 or (intercept is None and self.modality == "CT"):
@@ -144,7 +147,8 @@ def _one_series(path: Path, headers: list[Header], modality: str | None, number:
         kind = (modality or "PET, CT or MR").replace("PT", "PET") + ("" if number is None else f" number {number}")
         raise InputError(f"{path}: no series of {kind} is there ({listing or 'no images'}). Give the folder of one.")
     if len(wanted) > 1:
-        raise InputError(f"{path}: {len(wanted)} series are mixed in it ({listing}). Give the folder of one series.")
+        remedy = "Give the folder of one series" + ", or pick one with positra suv --series" * (modality == "PT")
+        raise InputError(f"{path}: {len(wanted)} series are mixed in it ({listing}). {remedy}.")
     if len(found) > 1 and number is None:
         warnings.warn(f"{path}: of {len(found)} series, the one of PET was taken.", InputWarning, stacklevel=2)
     return wanted[0]

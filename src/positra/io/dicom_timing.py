@@ -120,6 +120,12 @@ class Timeline:
                 f"{self.series.path}: by its header the scan began {abs(uptake) / 60:,.0f} min "
                 f"{'before' if uptake < 0 else 'after'} the injection, which is not plausible. {remedy}"
             )
+        # Some scanners enter the scan's own time when none is typed in.
+        if self.series.shape[3] == 1 and uptake < 60 and half_life_s > 1800:
+            raise InputError(
+                f"{self.series.path}: by its header this static scan began within a minute of the injection, so the "
+                f"injection's time may never have been entered. {remedy}"
+            )
         return -uptake
 
     def _near(self, moment: Moment) -> float:
