@@ -28,6 +28,12 @@ def test_links_lead_to_pages_and_headings(page):
         "agreement.md",
         "trials.md",
         "suvr.md",
+        "suv.md",
+        "segmenting.md",
+        "painting.md",
+        "radiomics.md",
+        "predicting.md",
+        "conversion.md",
     ],
 )
 def test_examples_run(name, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 from studies import detect, small_scan
 
 import positra
-from positra.report.slices import _edges
+from positra.report.slices import outline
 
 
 def test_an_image_report_is_whole_and_self_contained():
@@ -30,5 +30,5 @@ def test_region_names_stay_text():
 def test_an_outline_runs_along_the_borders_of_its_pixels():
     mask = np.zeros((4, 4), bool)
     mask[1, 2] = True
-    corners = {tuple(point) for edge in _edges(mask) for point in edge}
+    corners = {tuple(point) for edge in outline(mask) for point in edge}
     assert corners == {(0.5, 1.5), (1.5, 1.5), (0.5, 2.5), (1.5, 2.5)}

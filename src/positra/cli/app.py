@@ -4,12 +4,16 @@ import atexit
 import gc
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from positra.cli import agree, centiloid, demo, detect, fit, harmonize, occupancy, simulate, suvr, tacs, trial
 from positra.core.errors import InputError
+
+_COMMANDS = (
+    "agree centiloid demo detect fit harmonize occupancy paint predict radiomics segment simulate suv suvr tacs trial"
+)
 
 app = App(
     name="positra",
@@ -18,9 +22,9 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-for module in (agree, centiloid, demo, detect, fit, harmonize, occupancy, simulate, suvr, tacs, trial):
-    app.command(getattr(module, module.__name__.rpartition(".")[2]))
-app["simulate"].command(simulate.amyloid)
+for name in _COMMANDS.split():
+    app.command(getattr(import_module(f"positra.cli.{name}"), name))
+app["simulate"].command(import_module("positra.cli.simulate").amyloid)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -133,3 +133,22 @@ def is_simulated(scans: pd.DataFrame) -> bool:
 def summary_kind(scans: pd.DataFrame) -> str:
     """Whose summary regions the table uses."""
     return "adni" if "summary_region" in scans and (scans["summary_region"] == "adni").all() else "pup"
+
+
+def positive_above(
+    words: Sequence[str], scans: pd.DataFrame, equations: dict[str, CentiloidEquation] | None, or_else: str
+) -> dict[str, float]:
+    """Each tracer's cut-off, from --cutoffs or its equation."""
+    limits = {tracer: one.cutoff for tracer, one in (equations or {}).items() if one.cutoff is not None}
+    for name, text in pairs_of(words, "--cutoffs", "PiB=1.31").items():
+        tracer = tracer_in(scans, name)
+        try:
+            limits[tracer] = float(text)
+        except ValueError:
+            raise InputError(f"the cut-off of {name} is {text!r}. Give a number, such as 1.31.") from None
+    if lacking := sorted(set(scans["tracer"]) - set(limits)):
+        raise InputError(
+            f"no cut-off says which {lacking[0]} scans are amyloid-positive. Give --cutoffs {lacking[0]}=SUVR, or a "
+            f"--pipeline that has one{or_else}."
+        )
+    return limits

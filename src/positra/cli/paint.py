@@ -210,7 +210,7 @@ def _write(
         output.image(maps[0], whole, image.affine)
         output.json(maps[1], sidecar_fields(plan.dose) | {"Description": PRESCRIPTION})
     for name, content in files.items():
-        with output._open(name) as stream:
+        with output.open(name) as stream:
             stream.write(content)
     for name, table in tables.items():
         output.table(name, pd.DataFrame(table))

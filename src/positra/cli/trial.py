@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from positra.cli.cohort_input import Columns, Scale, Words, pairs_of, tracer_in
+from positra.cli.cohort_input import Columns, Scale, Words, positive_above
 from positra.cli.common import Out, Seed, Several, Workers, running
 from positra.core.errors import InputError, blame
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from positra.harmonize.candidates import Equations
 
 Numbers = Annotated[tuple[float, ...], Several]
 
@@ -98,7 +93,7 @@ def trial(
             if parameters:
                 model = TrialModel(scans)
             else:
-                limits = None if everyone else _cutoffs(cutoffs, scans, equations)
+                limits = None if everyone else positive_above(cutoffs, scans, equations, ", or --everyone")
                 model = TrialModel.from_cohort(scans, cutoffs=limits, features=features, tracers=columns.chosen(scans))
             settings = {"visits_years": visits or None, "correlation": correlation, "alpha": alpha, "seed": seed}
             study = Trial(model, methods=methods, equations=equations, **settings)  # type: ignore[arg-type]
@@ -119,19 +114,3 @@ def trial(
         answer = trial_answer(study, found, sizes, power)
         output.text("report.html", trial_report(study, found, sizes, answer, per_arm, size_mix, notes))
     print(answer, f"See {out / 'report.html'}", sep="\n")
-
-
-def _cutoffs(words: tuple[str, ...], scans: pd.DataFrame, equations: Equations | None) -> dict[str, float]:
-    limits = {tracer: one.cutoff for tracer, one in (equations or {}).items() if one.cutoff is not None}
-    for name, text in pairs_of(words, "--cutoffs", "PiB=1.31").items():
-        tracer = tracer_in(scans, name)
-        try:
-            limits[tracer] = float(text)
-        except ValueError:
-            raise InputError(f"the cut-off of {name} is {text!r}. Give a number, such as 1.31.") from None
-    if scans["tracer"].nunique() == 2 and (lacking := sorted(set(scans["tracer"]) - set(limits))):
-        raise InputError(
-            f"no cut-off says which {lacking[0]} scans are amyloid-positive. Give --cutoffs {lacking[0]}=SUVR, a "
-            "--pipeline that has one, or --everyone."
-        )
-    return limits

@@ -36,9 +36,9 @@ def read_region(path: Path, labels: Sequence[int | str] | None = None) -> tuple[
     """The region that `load_mask` reads, on its own grid, with its affine."""
     values, affine = read_volume(path)
     if labels is None:
-        region = values > 0.5 if np.nanmax(values, initial=0) <= 1.001 else _every_label(values, path)
+        region = values > 0.5 if np.nanmax(values, initial=0) <= 1.001 else every_label(values, path)
     else:
-        values, region = _whole_numbers(values, path), np.zeros(values.shape, bool)
+        values, region = whole_numbers(values, path), np.zeros(values.shape, bool)
         for label in [labels] if isinstance(labels, str | int) else labels:
             part = values == _label_number(label, path)
             if not part.any():
@@ -50,7 +50,7 @@ def read_region(path: Path, labels: Sequence[int | str] | None = None) -> tuple[
 def read_labels(path: Path) -> tuple[Array, Array, dict[int, str]]:
     """A segmentation on its own grid, its affine, and the names in its ``.tsv`` if it has one."""
     values, affine = read_volume(path)
-    return *_usable(_whole_numbers(values, path), affine, path), _names(path)
+    return *_usable(whole_numbers(values, path), affine, path), label_names(path)
 
 
 def load_labels(path: FilePath, scan: Scan) -> tuple[Array, dict[int, str]]:
@@ -65,8 +65,8 @@ def load_labels(path: FilePath, scan: Scan) -> tuple[Array, dict[int, str]]:
     return resampled, names
 
 
-def _every_label(values: Array, path: Path) -> Mask:
-    labels = _whole_numbers(values, path)
+def every_label(values: Array, path: Path) -> Mask:
+    labels = whole_numbers(values, path)
     if labels.max() <= 255 and len(np.unique(labels)) > max(32, 0.7 * labels.max()):
         raise MaskError(
             f"{path}: it holds nearly every value from 0 to {labels.max()}, so it could be probabilities or a "
@@ -75,7 +75,7 @@ def _every_label(values: Array, path: Path) -> Mask:
     return labels > 0
 
 
-def _whole_numbers(values: Array, path: Path) -> Array:
+def whole_numbers(values: Array, path: Path) -> Array:
     if values.dtype.kind == "f":
         values = np.nan_to_num(values, posinf=0, neginf=0)
         # Labels stored with a scale factor come back a little off whole numbers.
@@ -88,7 +88,7 @@ def _whole_numbers(values: Array, path: Path) -> Array:
     return np.maximum(values, 0).astype(np.int32)
 
 
-def _names(path: Path) -> dict[int, str]:
+def label_names(path: Path) -> dict[int, str]:
     files = inherited(path, parse_name(path)[1], ".tsv")
     if not files:
         return {}
@@ -102,7 +102,7 @@ def _names(path: Path) -> dict[int, str]:
 def _label_number(label: int | str, path: Path) -> int:
     if str(label).strip().isdecimal():
         return int(label)
-    names = _names(path)
+    names = label_names(path)
     with blame(path):
         if not names:
             raise MaskError(

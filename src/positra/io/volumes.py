@@ -20,7 +20,7 @@ from positra.image.grids import box_affine, moved_patch, share_within, trimmed, 
 from positra.image.outlines import Outline, Structure
 from positra.io.bids import read_sidecar
 from positra.io.files import FilePath
-from positra.io.masks import _every_label, _names, _whole_numbers
+from positra.io.masks import every_label, label_names, whole_numbers
 from positra.io.nifti import affine_mm, is_image, open_image, read_frames, read_volume
 from positra.uptake.suv import NORMALIZATIONS, SUV_UNITS, Normalization
 
@@ -265,11 +265,11 @@ def _labels(path: Path, wanted: Names) -> dict[str, Volume]:
     if np.nanmax(values) <= 1.001:
         labels = patch.inside.view(np.uint8)
     else:
-        labels = _whole_numbers(values, path)
+        labels = whole_numbers(values, path)
         # Labels that a table names are not probabilities, however many they are.
-        if wanted is None and not _names(path):
-            _every_label(labels, path)
-    boxes, names = _boxes(labels), _names(path)
+        if wanted is None and not label_names(path):
+            every_label(labels, path)
+    boxes, names = _boxes(labels), label_names(path)
     chosen = _chosen(path, wanted, {number: names.get(number, "") for number in boxes})
     return {name: Volume(labels[boxes[n]] == n, box_affine(affine, boxes[n])) for n, name in chosen.items()}
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2_contingency, ttest_ind
 
 from positra.core.errors import InputError
+from positra.predict.study import PredictionStudy, train_predictor
 from positra.uptake.centiloid import CentiloidEquation
 from positra.uptake.regions import SUMMARY_COLUMN, region_group
 
@@ -138,3 +140,21 @@ def _one_scale(
         table.loc[rows, columns] = target.to_suvr(equations[tracer].to_centiloid(table.loc[rows, columns]))
     stated = {"tracer": target.tracer, "pipeline": target.pipeline, "reference": target.reference}
     return table.assign(scanned_with=table["tracer"], **stated), target
+
+
+def conversion_studies(cohort: ConversionCohort, **options: Any) -> tuple[PredictionStudy, PredictionStudy]:
+    """Validate the nested feature sets for conversion within the limit, and for the time to conversion.
+
+    The second keeps everyone whom the first drops. `options` are those of `train_predictor`; models that cannot take
+    a time are left out of the second.
+    """
+    shared: dict[str, Any] = {
+        "subject": "subject",
+        "features": cohort.feature_sets,
+        "equation": cohort.equation,
+    } | options
+    shared["trusted"] = [name for names in cohort.feature_sets.values() for name in names]  # all are from the baseline
+    classes = train_predictor(cohort.table.dropna(subset="converter"), "converter", **shared)
+    models = {one.model: one.predictor.model for one in classes.candidates if "time" in one.predictor.model.tasks}
+    shared["models"] = list(models.values())
+    return classes, train_predictor(cohort.table, "converted", time="years", horizon=cohort.years, **shared)

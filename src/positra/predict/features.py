@@ -68,6 +68,10 @@ def is_number(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
 
 
+def names_a_person(title: str) -> bool:
+    return bool(_PERSON.fullmatch(title))
+
+
 def find_subject(table: pd.DataFrame, taken: Sequence[str]) -> str | None:
     """The column that names the person, if one is titled so."""
     found = [name for name in table if name not in taken and _PERSON.fullmatch(str(name)) and table[name].nunique() > 2]

@@ -239,7 +239,9 @@ def forward(problem: Problem, everyone: Array, weights: Array, order: int, hold_
         _, residual, basis = newton(problem, weight, chosen[k, :0], beta, eta)
         for size in range(order):
             best = -1.0
-            for j in np.flatnonzero(free):
+            for j in range(len(free)):
+                if not free[j]:
+                    continue
                 information = _weighted_square(problem.x, j, basis[-1]) + RIDGE
                 for a in range(size + 1):
                     information -= _dot(problem.x, j, basis[a]) ** 2

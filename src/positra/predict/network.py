@@ -154,7 +154,7 @@ def _trainer() -> Any:
 
 def _train(wanted: list[tuple[str, dict[str, Any], Training, Any]]) -> list[_Layers]:
     """A network for each objective, settings, data and choice of rows. Those of one shape train together."""
-    trainer, found, shapes = _trainer(), {}, dict[tuple[Any, ...], dict[int, Any]]()
+    trainer, found, shapes = _trainer(), dict[int, _Layers](), dict[tuple[Any, ...], dict[int, Any]]()
     from positra.learn import perceptron
 
     for i, (objective, settings, (z, outcome, _, rng), rows) in enumerate(wanted):

@@ -44,7 +44,7 @@ class Recipe:
             one = Recipe(copy(self.model), self.coding, copy(self.harmonizer), self.harmonized)
             if one.harmonizer is not None and data.scans is not None:
                 with blame("harmonizing within a fold"):
-                    one.harmonizer.fit(data.x[np.ix_(rows, self.harmonized)], scans=data.scans.iloc[rows])
+                    one.harmonizer.fit(data.x[rows][:, self.harmonized], scans=data.scans.iloc[rows])
             fitted.append(one)
             trainings.append((one.inputs(data.x, data.scans, rows), data.outcome[rows].target(), data.subject[rows]))
         self.model.fit_together([one.model for one in fitted], trainings)

@@ -48,6 +48,12 @@ class Candidate:
     def name(self) -> str:
         return f"{self.model}: {self.feature_set}"
 
+    def ranges(self) -> Array:
+        """The least and greatest value of each column, as the final model saw it."""
+        data = self._parts[1]
+        x = self.predictor.recipe.inputs(data.x, data.scans, np.arange(len(data.x)))
+        return np.array([np.fmin.reduce(x), np.fmax.reduce(x)])
+
     @cached_property
     def importance(self) -> pd.DataFrame:
         recipe, data, plan = self._parts
@@ -82,7 +88,7 @@ class PredictionStudy:
 
     def metrics(self, *, external: bool = False) -> pd.DataFrame:
         """One row per model, feature set and measure, with 95% limits."""
-        tables = {(one.model, one.feature_set): found.table() for one, found in self._validations(external)}
+        tables = {(one.model, one.feature_set): found.table() for one, found in self.validations(external)}
         return pd.concat(tables, names=["model", "features"]).reset_index(["model", "features"]).reset_index(drop=True)
 
     def comparisons(self, *, external: bool = False) -> pd.DataFrame:
@@ -91,7 +97,7 @@ class PredictionStudy:
         ``p_delong`` takes the fitted models as given. ``p`` and the limits include refitting too.
         """
         rows = []
-        for (a, first), (b, second) in combinations(self._validations(external), 2):
+        for (a, first), (b, second) in combinations(self.validations(external), 2):
             if a.model == b.model or a.feature_set == b.feature_set:
                 name, freedom = first.main, len(first.halves) // 2
                 gap = first.values[name] - second.values[name]
@@ -113,7 +119,7 @@ class PredictionStudy:
             found[one.name] = pd.Series(values).groupby(rows).mean().reindex(range(len(self.rows))).to_numpy()
         return pd.DataFrame(found, index=self.rows)
 
-    def _validations(self, external: bool) -> list[tuple[Candidate, Validation]]:
+    def validations(self, external: bool) -> list[tuple[Candidate, Validation]]:
         return [(one, found) for one in self.candidates if (found := one.external if external else one.validation)]
 
 

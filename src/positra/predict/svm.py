@@ -81,7 +81,7 @@ class KernelModel(OutcomeModel):
             if self.task == "binary":
                 merit = concordance(ordering, [(test, held_out[test]) for _, test in folds]).value
             else:
-                merit = -np.mean((held_out - outcome.y) ** 2)
+                merit = -float(np.mean((held_out - outcome.y) ** 2))
             if merit > best:
                 best, self.shape_, self.cost_, margins = merit, shape, cost, held_out
         support, weights, intercept = self._solve(grams[self.shape_], outcome.y, self.cost_)

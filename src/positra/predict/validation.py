@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -179,7 +179,7 @@ class Validation:
         return delong_variance(influence, self.outcome.orderings[name].case, self.subject)
 
 
-def half_variance(halves: pd.DataFrame | pd.Series) -> pd.Series | float:
+def half_variance(halves: pd.DataFrame | pd.Series) -> Any:
     """Two disjoint halves are independent, refitting and all. Each has twice the variance of the whole."""
     return (halves.diff().iloc[1::2] ** 2).mean() / 4
 

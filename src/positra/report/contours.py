@@ -13,7 +13,7 @@ from positra.image.grids import cropped, reoriented, widen
 from positra.image.smoothing import bounding_box, finite
 from positra.report.canvas import BLUE, RED, canvas, to_png
 from positra.report.page import Picture
-from positra.report.slices import _VIEWS, _edges
+from positra.report.slices import VIEWS, outline
 
 _TAG: dict[str, Any] = {"color": BLUE, "size": 8, "weight": "bold", "bbox": {"fc": "white", "lw": 0, "pad": 0.8}}
 
@@ -56,7 +56,7 @@ def contour_picture(
         wash = None
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     with canvas(3.1) as figure:
-        for left, (axis, name, sides) in zip((0.005, 0.305, 0.605), _VIEWS, strict=True):
+        for left, (axis, name, sides) in zip((0.005, 0.305, 0.605), VIEWS, strict=True):
             axes, (width, height) = figure.add_axes((left, 0.02, 0.29, 0.88), anchor="N"), np.delete(spacing, axis)
             style: dict[str, Any] = {"origin": "lower", "aspect": height / width, "interpolation": "nearest"}
             shown = axes.imshow(data.take(voxel[axis], axis).T, **grey, **style)
@@ -64,7 +64,7 @@ def contour_picture(
                 limits = np.nanmin(wash), np.nanmax(wash)
                 shown = axes.imshow(wash.take(voxel[axis], axis).T, cmap="viridis", clim=limits, **style)
             for region, colour in contours:
-                edges = _edges(region.take(voxel[axis], axis))
+                edges = outline(region.take(voxel[axis], axis))
                 axes.add_collection(LineCollection(list(edges), colors=colour, linewidths=1.1), autolim=False)
             for x, side in zip((0.02, 0.94), sides, strict=True):
                 axes.text(x, 0.5, side, color="white" if anatomical else "black", transform=axes.transAxes)
@@ -79,19 +79,19 @@ def projection_picture(volume: Volume, caption: str, lesions: Sequence[tuple[str
     """Maximum-intensity projections from the front and the side, with labelled outlines of lesions."""
     upright = reoriented(volume)
     spacing = upright.voxel_mm
-    projections = [finite(np.fmax.reduce(upright.data, axis=axis)) for axis, _, _ in _VIEWS[1:]]
+    projections = [finite(np.fmax.reduce(upright.data, axis=axis)) for axis, _, _ in VIEWS[1:]]
     lit = projections[0][projections[0] > 0]
     top = float(np.quantile(lit, 0.98)) if lit.size else 1.0
     extent = spacing * upright.shape
     with canvas(float(np.clip(4.0 * extent[2] / extent[:2].max() + 0.4, 2.0, 7.0))) as figure:
-        for left, (axis, _, sides), projection in zip((0.005, 0.445), _VIEWS[1:], projections, strict=True):
+        for left, (axis, _, sides), projection in zip((0.005, 0.445), VIEWS[1:], projections, strict=True):
             axes, (width, height) = figure.add_axes((left, 0.02, 0.43, 0.96)), np.delete(spacing, axis)
             style: dict[str, Any] = {"origin": "lower", "aspect": height / width, "cmap": "gray_r", "clim": (0, top)}
             shown = axes.imshow(projection.T, **style)
             for label, (box, inside) in lesions:
                 part = reoriented(replace(cropped(volume, box), data=inside))
                 corner = np.delete(np.linalg.solve(upright.affine, part.affine[:, 3])[:3], axis)
-                edges = _edges(part.data.max(axis=axis)) + corner
+                edges = outline(part.data.max(axis=axis)) + corner
                 axes.add_collection(LineCollection(list(edges), colors=RED, linewidths=1), autolim=False)
                 if label:
                     axes.annotate(label, edges.max(axis=(0, 1)), (2, -6), textcoords="offset points", **_TAG)

@@ -10,7 +10,7 @@ from positra.core.typing import Array, Mask
 from positra.report.canvas import canvas, to_png
 
 # The axis that is cut, the view's name, and what lies at its left and right.
-_VIEWS = ((2, "Axial, z", "LR"), (1, "Coronal, y", "LR"), (0, "Sagittal, x", "PA"))
+VIEWS = ((2, "Axial, z", "LR"), (1, "Coronal, y", "LR"), (0, "Sagittal, x", "PA"))
 
 
 def slice_figure(
@@ -37,14 +37,14 @@ def slice_figure(
     spacing, values = np.linalg.norm(affine[:3, :3], axis=0), overlay[np.isfinite(overlay)]
     limits = (min(values.min(), 0), values.max()) if values.size else (0, 1)
     with canvas(3.3) as figure:
-        for left, (axis, name, sides) in zip((0.005, 0.305, 0.605), _VIEWS, strict=True):
+        for left, (axis, name, sides) in zip((0.005, 0.305, 0.605), VIEWS, strict=True):
             axes, (width, height) = figure.add_axes((left, 0.02, 0.29, 0.88), anchor="N"), np.delete(spacing, axis)
             grey = np.nan_to_num(background.take(voxel[axis], axis).T, posinf=0, neginf=0)
             style = {"origin": "lower", "aspect": height / width, "interpolation": "nearest"}
             axes.imshow(grey, cmap="gray", vmin=0, vmax=max(np.quantile(grey, 0.998), 1e-30), **style)
             colours = axes.imshow(overlay.take(voxel[axis], axis).T, cmap="autumn", clim=limits, **style)
             for mask, colour in outlines:
-                edges = _edges(apply_orientation(mask, orientation).take(voxel[axis], axis))
+                edges = outline(apply_orientation(mask, orientation).take(voxel[axis], axis))
                 axes.add_collection(LineCollection(list(edges), colors=colour, linewidths=1))
             for x, side in zip((0.03, 0.93), sides, strict=True):
                 axes.text(x, 0.5, side, color="white", transform=axes.transAxes)
@@ -55,7 +55,7 @@ def slice_figure(
         return to_png(figure)
 
 
-def _edges(mask: Mask) -> Array:
+def outline(mask: Mask) -> Array:
     """The borders of a 2D mask's pixels, as line segments."""
     padded = np.pad(mask, 1)
     across, along = (np.argwhere(np.diff(padded, axis=axis)) for axis in (0, 1))
