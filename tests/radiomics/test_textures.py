@@ -119,6 +119,19 @@ def test_a_second_tracer_is_mapped_on_the_voxels_of_the_first():
         texture_maps(first, mask, of=Volume(first.data[:4], first.affine))
 
 
+def test_a_kinetic_map_that_was_fitted_in_the_lesion_only_is_mapped_to_its_rim():
+    image, mask = tumour(radius=3)
+    ki = Volume(np.where(mask, 3e-5, np.nan), image.affine, "mL/cm3/min")
+    own, other = (texture_maps(image, mask, of=of)["cm_energy"].data for of in (None, ki))
+    np.testing.assert_array_equal(other, np.where(np.isnan(own), np.nan, 1))
+
+
+def test_maps_that_are_mostly_flat_do_not_overlap_by_their_flat_parts():
+    first, second = np.zeros((2, 4, 4, 4))
+    first[0, 0], second[3, 3] = 1, 1
+    assert map_overlap(Volume(first, np.eye(4)), Volume(second, np.eye(4)))["dice"] == 0
+
+
 @pytest.mark.parametrize("options", [{"features": ["contrast"]}, {"radius": 0}, {"radius": 40}])
 def test_unknown_maps_and_wide_windows_are_refused(options):
     with pytest.raises(InputError, match=r"no map of|radius"):

@@ -9,7 +9,7 @@ from positra.core.chunks import run_chunks
 from positra.core.errors import InputError, MaskError
 from positra.core.typing import Array, Mask
 from positra.core.volume import Volume
-from positra.image.grids import sample, transform
+from positra.image.grids import box_around, box_shape, cropped, sample, transform
 from positra.radiomics import formulas, windows
 from positra.radiomics.features import check_values, grey_levels
 from positra.radiomics.lesion import Lesion, as_drawn, prepare, upright
@@ -83,23 +83,34 @@ def check_maps(features: Sequence[str], radius: int) -> list[str]:
 
 
 def map_overlap(first: Volume, second: Volume) -> dict[str, float]:
-    """How two maps of one lesion agree: Spearman's correlation, and Dice's overlap of their highest quarters."""
+    """How two maps of one lesion agree: Spearman's correlation, and Dice's overlap of their highest quarters.
+
+    A map's lowest value is never among its highest, however much of the lesion has it.
+    """
     from positra.radiomics.stability import rank_correlation
 
     both = np.isfinite(first.data) & np.isfinite(second.data)
     a, b = first.data[both], second.data[both]
     if len(a) < 4 or not np.ptp(a) or not np.ptp(b):
         return {"spearman": np.nan, "dice": np.nan}
-    top, other = (values >= np.quantile(values, 0.75) for values in (a, b))
+    top, other = ((values >= np.quantile(values, 0.75)) & (values > values.min()) for values in (a, b))
     dice = 2 * (top & other).sum() / (top.sum() + other.sum())
     return {"spearman": float(rank_correlation(a[:, None], b)[0]), "dice": float(dice)}
 
 
 def _seen_in(other: Volume, lesion: Lesion) -> Lesion:
-    values = sample(other, transform(lesion.box_affine, np.argwhere(lesion.inside)[:, ::-1])).astype(np.float32)
-    if (known := np.isfinite(values)).mean() < 0.5:
+    """A voxel without a value stays out of the interpolation, or a map fitted in the lesion would lose its rim."""
+    points = transform(lesion.box_affine, np.argwhere(lesion.inside)[:, ::-1])
+    box, shares = box_around(points, other.shape, other.affine), np.zeros(len(points))
+    if all(box_shape(box)):
+        near = cropped(other, box)
+        finite = np.isfinite(near.data)
+        sums, shares = (
+            sample(replace(near, data=data.astype(float)), points) for data in (np.where(finite, near.data, 0), finite)
+        )
+    if (known := shares >= 0.5 - 1e-5).mean() < 0.5:
         raise MaskError("the second image covers less than half of the lesion. Register it to the first.")
-    return replace(lesion, values=values).keeping(known)
+    return replace(lesion.keeping(known), values=(sums[known] / shares[known]).astype(np.float32))
 
 
 def _mapped(lesion: Lesion, levels: Array, n_levels: int, features: list[str], radius: int) -> Array:
