@@ -41,6 +41,14 @@ def test_suv_peak_spreads_a_hot_voxel_over_one_millilitre(spacing):
     assert found["suv_peak"] - 1 == pytest.approx(10 * np.prod(spacing) / 1000, rel=0.005)
 
 
+def test_suv_peak_does_not_take_the_uptake_of_a_hot_neighbour():
+    image = np.full((16, 16, 16), 4.0)
+    image[10:] = 60  # a bladder, which the lesion touches
+    mask = np.zeros(image.shape, bool)
+    mask[4:10, 4:10, 4:10] = True
+    assert extract_features(volume(image, (4, 4, 4), "SUV"), mask)["suv_peak"] == pytest.approx(4)
+
+
 @settings(max_examples=8)
 @given(seeds)
 def test_features_do_not_depend_on_storage_order(seed):
@@ -155,6 +163,8 @@ def test_grids_that_are_too_fine_or_sheared_are_refused():
         {"families": ["glcm", "texture"]},
         {"aggregations": []},
         {"interpolation": "sinc"},
+        {"filter_bins": 1},
+        {"families": ["suv", "morph"], "filters": [parse_filter("log:sigma=3")]},
     ],
 )
 def test_settings_that_make_no_sense_are_refused(options):
@@ -186,3 +196,9 @@ def test_stability_tells_what_each_change_can_touch():
     assert table.loc["suv_max", "volume_rho"] == pytest.approx(stats.spearmanr(maxima, volumes).statistic)
     with pytest.raises(InputError, match="5 or more"):
         feature_stability(features[:4], volumes[:4])
+
+
+def test_other_bins_reach_filtered_images_too():
+    chosen = RadiomicsSettings(voxel_mm=0, families=["ih"], filters=[parse_filter("log:sigma=4")])
+    row = list(extract_features(*tumour(), chosen)).index("log-4_ih_max")
+    assert perturbed_features(*tumour(), chosen)["bins"][row].tolist() == [16, 48]

@@ -16,12 +16,11 @@ from positra.core.typing import Array, Mask
 from positra.core.volume import Volume
 from positra.radiomics import extras, intensity, morphology, peaks, texture
 from positra.radiomics.lesion import Lesion, as_drawn, filled, prepare, target_spacing, upright
-from positra.radiomics.levels import DEFAULT_BINS, Binning, grey_binning, is_flat, ivh_binning, ivh_levels
-from positra.radiomics.settings import TEXTURES, RadiomicsSettings
+from positra.radiomics.levels import Binning, grey_binning, is_flat, ivh_binning, ivh_levels, response_binning
+from positra.radiomics.settings import OF_RESPONSES, TEXTURES, RadiomicsSettings
 from positra.uptake.suv import SUV_UNITS
 
 MAX_SUV = 2000.0
-_OF_RESPONSES = ("stat", "ih", *TEXTURES)
 _THREADS_FROM = 20_000  # voxels; a smaller lesion is done before a thread has started
 _TAGS = {
     "morph": morphology.MORPH_TAGS,
@@ -132,7 +131,7 @@ def _undefined(settings: RadiomicsSettings, unit: str | None) -> dict[str, float
             tags += [tag for aggregation in settings.aggregations for tag in texture.tags(family, aggregation)]
         else:
             tags += ["volume_ml", *peaks.SUV_TAGS * (unit in SUV_UNITS)] if family == "suv" else _TAGS[family]
-    of_response = [tag for tag in tags if tag.split("_")[0] in _OF_RESPONSES]
+    of_response = [tag for tag in tags if tag.split("_")[0] in OF_RESPONSES]
     return dict.fromkeys(tags + [f"{one.name}_{tag}" for one in settings.filters for tag in of_response], math.nan)
 
 
@@ -202,10 +201,9 @@ def _of_values(values: Array, binning: Binning, settings: RadiomicsSettings, uni
 
 
 def _of_responses(lesion: Lesion, settings: RadiomicsSettings) -> dict[str, float]:
-    """A response has no calibrated unit, so IBSI-2 gives it a fixed number of bins."""
-    families, found = [family for family in settings.families if family in _OF_RESPONSES], dict[str, float]()
-    image, binning = filled(lesion.surround), Binning(settings.bins or DEFAULT_BINS)
-    for one in settings.filters if families else ():
+    families, found = [family for family in settings.families if family in OF_RESPONSES], dict[str, float]()
+    image, binning = filled(lesion.surround), response_binning(settings)
+    for one in settings.filters:
         response = one.apply(image, lesion.spacing)
         response[np.abs(response) < 1e-10 * np.abs(image).max()] = 0  # or bins would magnify the rounding
         jobs = _jobs(lesion.showing(response), replace(settings, families=families), None, binning)

@@ -85,6 +85,11 @@ def grey_binning(settings: RadiomicsSettings, unit: str | None) -> Binning:
     return Binning(0, width, _ORIGIN.get(unit or "") if settings.low is None else settings.low)
 
 
+def response_binning(settings: RadiomicsSettings) -> Binning:
+    """A filter's response has no calibrated unit, so IBSI-2 gives it a fixed number of bins."""
+    return Binning(int(settings.filter_bins or settings.bins or DEFAULT_BINS))
+
+
 def ivh_binning(settings: RadiomicsSettings, unit: str | None) -> Binning:
     """The steps of the intensity-volume histogram."""
     origin = 0.0 if settings.low is None and _ORIGIN.get(unit or "") == 0 else settings.low

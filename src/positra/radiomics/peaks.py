@@ -1,5 +1,6 @@
 """Means in a sphere of 1 cm3, and the clinical SUV measures."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -24,11 +25,22 @@ def local_peaks(lesion: Lesion) -> dict[str, float]:
 
 
 def suv_measures(lesion: Lesion, volume_ml: float) -> dict[str, float]:
-    """For SUVpeak a voxel counts by its share in the sphere: by their centres, PET's large voxels miss 1 cm3."""
     values = lesion.values.astype(float)
-    mean, sd, peak = values.mean(), values.std(), _sphere_means(lesion, int(np.ceil(3 * lesion.spacing.max())) | 1)
-    found = values.max(), values.min(), mean, peak.max(), sd, sd / mean if mean else np.nan, mean * volume_ml
+    mean, sd = values.mean(), values.std()
+    found = values.max(), values.min(), mean, _suv_peak(lesion), sd, sd / mean if mean else np.nan, mean * volume_ml
     return dict(zip(SUV_TAGS, map(float, found), strict=True))
+
+
+def _suv_peak(lesion: Lesion) -> float:
+    """A voxel counts by its share in the sphere: by their centres, PET's large voxels miss 1 cm3.
+
+    A peak over SUVmax is that of a neighbour, such as the bladder, so it is taken again without the hotter voxels.
+    """
+    samples, most = int(np.ceil(3 * lesion.spacing.max())) | 1, lesion.values.max()
+    if (peak := _sphere_means(lesion, samples).max()) > most:
+        cooler = np.where(lesion.surround > most, np.nan, lesion.surround)
+        peak = _sphere_means(replace(lesion, surround=cooler), samples).max()
+    return float(peak)
 
 
 @lru_cache(maxsize=16)

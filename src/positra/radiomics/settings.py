@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 TEXTURES = ("cm", "rlm", "szm", "dzm", "ngt", "ngl")
 FAMILIES = ("suv", "morph", "spatial", "loc", "stat", "ih", "ivh", *TEXTURES, "extra")
+OF_RESPONSES = ("stat", "ih", *TEXTURES)
 AGGREGATIONS = ("2D", "2.5D", "3D")
 MAX_LEVELS = 2000
 MAX_IVH_LEVELS = 1_000_000
@@ -46,7 +47,9 @@ class RadiomicsSettings:
     families : sequence of str
         Any of `FAMILIES`.
     filters : sequence of Filter
-        Each adds the statistics, histogram and textures of its response, in `bins` levels or else 32.
+        Each adds the statistics, histogram and textures of its response.
+    filter_bins : int, optional
+        The grey levels of a response. The default is `bins`, or else 32.
     """
 
     voxel_mm: float = 2.0
@@ -62,6 +65,7 @@ class RadiomicsSettings:
     aggregations: Sequence[str] = ("3D",)
     families: Sequence[str] = FAMILIES
     filters: Sequence[Filter] = ()
+    filter_bins: int | None = None
 
     def __post_init__(self) -> None:
         families = [_OTHER_NAMES.get(name.lower(), name.lower()) for name in _listed(self.families)]
@@ -69,6 +73,8 @@ class RadiomicsSettings:
         object.__setattr__(self, "families", _among(families, FAMILIES, "family"))
         object.__setattr__(self, "aggregations", _among(aggregations, AGGREGATIONS, "aggregation"))
         object.__setattr__(self, "filters", tuple(dict.fromkeys(self.filters)))
+        if self.filters and set(self.families).isdisjoint(OF_RESPONSES):
+            raise InputError(f"no family is given that a filter adds to. Add one of {', '.join(OF_RESPONSES)}.")
         _among([self.interpolation], ("linear", "cubic"), "interpolation")
         if self.voxel_mm != 0 and not 0.05 <= self.voxel_mm <= 50:
             raise InputError(f"the voxel size is {self.voxel_mm:g} mm. Give 0.05 to 50, or 0 for the image's own.")
@@ -80,6 +86,7 @@ class RadiomicsSettings:
             raise InputError(f"the range of values is {self.low} to {self.high}. Give finite limits, the lower first.")
         for bins, width, most in (
             (self.bins, self.bin_width, MAX_LEVELS),
+            (self.filter_bins, None, MAX_LEVELS),
             (self.ivh_bins, self.ivh_bin_width, MAX_IVH_LEVELS),
         ):
             if bins is not None and width is not None:

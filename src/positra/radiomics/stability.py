@@ -15,7 +15,7 @@ from positra.image.grids import widen
 from positra.image.smoothing import apply_filter, bounding_box, gaussian_matrices
 from positra.radiomics.features import extract_features
 from positra.radiomics.lesion import upright
-from positra.radiomics.levels import grey_binning
+from positra.radiomics.levels import grey_binning, response_binning
 from positra.radiomics.settings import RadiomicsSettings
 from positra.stats.icc import intraclass
 
@@ -90,10 +90,11 @@ def _rebinned(settings: RadiomicsSettings, unit: str | None) -> Iterator[Radiomi
     if not (binning.bins or binning.width):
         raise InputError("values that serve as grey levels cannot take noise or other bins. Give bins or a width.")
     for factor in (2, 2 / 3):
+        bins, filter_bins = (max(round(one.bins / factor), 2) for one in (binning, response_binning(settings)))
         if binning.bins:
-            yield replace(settings, bins=max(round(binning.bins / factor), 2))
+            yield replace(settings, bins=bins, filter_bins=filter_bins)
         else:
-            yield replace(settings, bin_width=binning.width * factor)
+            yield replace(settings, bin_width=binning.width * factor, filter_bins=filter_bins)
 
 
 def feature_stability(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from positra.radiomics.change import feature_change
-from positra.radiomics.levels import grey_binning
+from positra.radiomics.levels import grey_binning, response_binning
 from positra.radiomics.settings import RadiomicsSettings
 from positra.radiomics.stability import PERTURBATIONS, VOLUME_CHANGE
 from positra.report import radiomics_figures as figures
@@ -166,9 +166,9 @@ def _methods(
     if "extra" in main.families:
         yield "The radial, fractal, Markov-field and moment features (El Naqa 2014) used Positra's own definitions."
     if main.filters:
-        names = ", ".join(one.name for one in main.filters)
-        yield f"The responses of the filters {names} (Whybra et al. 2024) were put in {main.bins or 32} bins."
-    if study.lesions[0].maps:
+        names, bins = ", ".join(one.name for one in main.filters), response_binning(main).bins
+        yield f"The responses of the filters {names} (Whybra et al. 2024) were put in {bins} bins."
+    if any(lesion.maps for lesion in study.lesions):
         yield f"Texture maps used the lesion's voxels in a cube {2 * map_radius + 1} voxels wide."
     if noise_percent:
         yield (
