@@ -100,7 +100,7 @@ def test_each_label_is_a_lesion_and_names_stay_text(run, tmp_path):
     ("options", "words"),
     [
         (["--bin-width", 0.25], "Bq/mL, and a bin width of 0.25 is one for SUV"),
-        (["--unit", "SUV"], "the file states Bq/mL"),
+        (["--unit", "SUV"], "its values are in Bq/mL"),
         (["--after", "pet0.nii.gz"], "--after-mask"),
         (["--also", "pet0.nii.gz"], "a name of its own"),
         (["--stability"], "stability compares lesions"),
@@ -198,3 +198,72 @@ def test_ct_from_dicom_with_its_rtstruct_meets_configuration_c(run, public_data,
     options = "--low", -1000, "--high", 400, "--ivh-bin-width", 2.5
     assert run("radiomics", image, "--mask", f"{next(mask.iterdir())}:GTV-1", *options, "-o", tmp_path / "out")[0] == 0
     assert ibsi.compare(table(tmp_path / "out").iloc[0], folder, "C") == (210, {})
+
+
+def two_scans(folder, later_numbers, shift_mm=0):
+    """A lesion that shrinks from 125 voxels to 27 and one that grows from 8 to 64, numbered 1 and 2 at first."""
+    for name, sides, numbers, shift in (("a", (5, 2), (1, 2), 0), ("b", (3, 4), later_numbers, shift_mm)):
+        labels, affine = np.zeros((30, 10, 10), np.uint8), np.diag([4.0, 4, 4, 1])
+        affine[2, 3] = shift
+        for start, side, number in zip((2, 22), sides, numbers, strict=True):
+            labels[start : start + side, 2 : 2 + side, 2 : 2 + side] = number
+        save(folder / f"{name}.nii.gz", 1 + np.float32(4) * (labels > 0), affine, "SUV")
+        save(folder / f"{name}_labels.nii.gz", labels, affine)
+    first = folder / "a.nii.gz", "--mask", folder / "a_labels.nii.gz", *QUICK, "-o", folder / "out"
+    return "radiomics", *first, "--after", folder / "b.nii.gz", "--after-mask", folder / "b_labels.nii.gz"
+
+
+@pytest.mark.parametrize(("numbers", "shift_mm"), [((2, 1), 0), ((2, 1), 300), ((0, 1), 0)])
+def test_lesion_numbers_that_changed_between_scans_are_refused(run, tmp_path, numbers, shift_mm):
+    status, _, error = run(*two_scans(tmp_path, numbers, shift_mm))
+    assert status == 2 and "b_labels.nii.gz" in error and "--match position" in error
+
+
+@pytest.mark.parametrize(
+    ("numbers", "shift_mm", "options", "voxels"),
+    [
+        ((1, 2), 300, (), [27, 64]),
+        ((0, 2), 0, (), [np.nan, 64]),
+        ((2, 1), 0, ("--match", "position"), [27, 64]),
+        ((0, 1), 0, ("--match", "position"), [np.nan, 64]),
+        ((2, 1), 0, ("--match", "name"), [64, 27]),
+    ],
+)
+def test_each_lesion_is_compared_with_itself(run, tmp_path, numbers, shift_mm, options, voxels):
+    assert run(*two_scans(tmp_path, numbers, shift_mm), *options)[0] == 0
+    assert (table(tmp_path / "out")["after_volume_ml"] / 0.064).tolist() == pytest.approx(voxels, nan_ok=True)
+
+
+def test_a_complete_response_keeps_its_first_scan(run, tmp_path):
+    status, _, noted = run(*two_scans(tmp_path, (0, 0)))
+    assert status == 0 and "complete response" in noted and len(table(tmp_path / "out")) == 2
+    rows = [f"{name},a.nii.gz,a_labels.nii.gz:1,b.nii.gz,{name}_labels.nii.gz:1" for name in "ab"]
+    (tmp_path / "cohort.csv").write_text("\n".join(["id,image,mask,pet2,mask2", *rows]))
+    run("radiomics", tmp_path / "cohort.csv", "--after", "pet2", "--after-mask", "mask2", *QUICK, "-o", tmp_path / "c")
+    assert table(tmp_path / "c")["delta_volume_ml"].tolist() == pytest.approx([0, np.nan], nan_ok=True)
+
+
+def test_a_speck_does_not_stop_the_maps_of_other_lesions(run, tmp_path):
+    pet, mask, _ = scan(tmp_path)
+    labels = 2 * np.asarray(nib.load(mask).dataobj)
+    labels[1, 1, 1] = 1
+    save(mask, labels, nib.load(mask).affine)
+    options = "--voxel-mm", 7, "--maps", "cm_contrast", *QUICK
+    status, _, noted = run("radiomics", pet, "--mask", mask, *options, "-o", tmp_path / "out")
+    assert status == 0 and "no maps" in noted
+    assert [path.name[:8] for path in (tmp_path / "out").glob("lesion-*")] == ["lesion-2"]
+
+
+def test_a_failing_sidecar_does_not_put_a_patients_name_in_the_outputs(run, tmp_path):
+    (folder := tmp_path / "Jane Doe").mkdir()
+    for seed in range(3):
+        scan(folder, seed)
+    (folder / "pet1.json").write_text("{")
+    rows = [f"P{i},Jane Doe/pet{i}.nii.gz,Jane Doe/mask{i}.nii.gz{':GTV p/n' * (i == 2)}" for i in range(3)]
+    (tmp_path / "cohort.csv").write_text("\n".join(["id,image,mask", *rows]))
+    assert run("radiomics", tmp_path / "cohort.csv", *QUICK, "-o", tmp_path / "out")[0] == 0
+    assert [error.split(":")[0] for error in table(tmp_path / "out", "failures.tsv")["error"]] == [
+        "[json sidecar]",
+        "[mask]",
+    ]
+    assert not any("Jane Doe" in path.read_text() for path in (tmp_path / "out").iterdir())

@@ -52,6 +52,8 @@ class Preparation:
     filter
         Add features of filtered images, such as log:sigma=3 or wavelet:family=coif1,bands=LLH. The kinds are mean,
         log, laws, gabor and wavelet.
+    filter_bins
+        The grey levels of filtered images. The default is --bins, or else 32.
     """
 
     voxel_mm: float = 2.0
@@ -67,6 +69,7 @@ class Preparation:
     aggregation: Words = ("3D",)
     families: Words = ()
     filter: Words = ()
+    filter_bins: int | None = None
 
     def settings(self) -> RadiomicsSettings:
         from positra.radiomics.filters import parse_filter
@@ -92,6 +95,7 @@ def radiomics(
     also_mask: Words = (),
     after: str | None = None,
     after_mask: str | None = None,
+    match: Literal["name", "position"] | None = None,
     image_column: str = "image",
     maps: Words = (),
     map_radius: int = 1,
@@ -120,6 +124,9 @@ def radiomics(
         A later scan. Adds its features and their change.
     after_mask
         The lesions in the later scan.
+    match
+        How the lesions of another mask are matched with the first's; position needs registered scans. The default is
+        by name, and refuses numbers that the lesions' positions contradict.
     image_column
         The cohort's column of images.
     maps
@@ -147,9 +154,8 @@ def radiomics(
     mapped = check_maps([name for word in _split(maps) for name in sets.get(word, [word])], map_radius)
     first = (image_column, mask or "mask") if is_cohort else (str(image), str(mask))
     wanted = cases.name_images(first, also, also_mask, after, after_mask)
-    plan = cases.Plan(
-        preparation.settings(), cases.name_units(unit, wanted), noise_percent * stability, seed, mapped, map_radius
-    )
+    units = cases.name_units(unit, wanted)
+    plan = cases.Plan(preparation.settings(), units, noise_percent * stability, seed, mapped, map_radius, match)
     with running(workers) as notes:
         Output(out)
         study = cases.measure_cohort(image, wanted, plan) if is_cohort else cases.measure_scan(wanted, plan)

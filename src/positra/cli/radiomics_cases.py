@@ -14,22 +14,22 @@ from typing import NamedTuple
 from positra.cli.common import MaskArgument
 from positra.core.chunks import execution, run_chunks
 from positra.core.errors import InputError, InputWarning, MaskError, UnitError, blame
-from positra.core.units import standard_unit
 from positra.core.volume import Regions, Volume
 from positra.io.cohort import CohortRow, read_cohort
-from positra.io.volumes import check_frame, load_lesions, load_volume
+from positra.io.volumes import check_frame, in_unit, is_nifti, load_lesions, load_volume
 from positra.radiomics.features import extract_features
 from positra.radiomics.maps import texture_maps
+from positra.radiomics.matching import Match, match_lesions, places
 from positra.radiomics.settings import FAMILIES, RadiomicsSettings
 from positra.radiomics.stability import FEWEST_LESIONS, perturbed_features
 from positra.radiomics.views import lesion_views
 from positra.report.radiomics_study import AFTER, MAIN, MOST_PICTURED, Failure, Measured, Study, thumbnail
-from positra.uptake.suv import SUV_UNITS
 
 MAX_MAPPED_LESIONS = 20
 _RESERVED = {AFTER, "delta", "table", "moment", "radial", "shape", "fractal", "mrf", "volume", *FAMILIES}
 # Readers change the warning filters, which all threads share.
 _READING = threading.Lock()
+_SIDECAR = re.compile(r"(?<!\S)(?:[A-Za-z]:)?[/\\][^:]*?\.(json|tsv)\b")
 Wanted = Mapping[str, tuple[str, str]]
 
 
@@ -43,6 +43,7 @@ class Plan:
     seed: int = 0
     maps: Sequence[str] = ()
     map_radius: int = 1
+    match: Match | None = None
 
     def settings_of(self, name: str, units: Mapping[str, str | None]) -> RadiomicsSettings:
         return self.settings if name in (MAIN, AFTER) else self.settings.for_other(units[MAIN], units[name])
@@ -99,7 +100,13 @@ def measure_scan(wanted: Wanted, plan: Plan) -> Study:
         raise InputError(f"{path}: its {count} lesions are over the limit of {MAX_MAPPED_LESIONS} for maps. Pick some.")
     inputs = [path for image, mask in wanted.values() for path in (Path(image), _mask(mask).path)]
     scans = {name: (image.volume, image.lesions) for name, image in images.items()}
-    return Study(_measure(images, plan, 0, pictured=True), _units(images), inputs, scans=scans)
+    return _trimmed(Study(_measure(images, plan, 0, pictured=True), _units(images), inputs, scans=scans))
+
+
+def _trimmed(study: Study) -> Study:
+    """Without the images in which no lesion was measured."""
+    used = {name for lesion in study.lesions for name in lesion.features}
+    return replace(study, units={name: unit for name, unit in study.units.items() if name in used})
 
 
 def measure_cohort(table: Path, wanted: Wanted, plan: Plan) -> Study:
@@ -136,19 +143,15 @@ def measure_cohort(table: Path, wanted: Wanted, plan: Plan) -> Study:
             study.notes.extend(f"Line {row.line}: {note}" for note in result.notes)
     if not study.lesions:
         raise InputError(f"{table}: the rows do not agree on their units. {study.failures[0].with_paths}")
-    return replace(
-        study, units={k: unit for k, unit in usual.items() if any(k in one.features for one in study.lesions)}
-    )
+    return _trimmed(study)
 
 
 def _failure(row: CohortRow, error: str) -> Failure:
     """A file's name may identify someone, so the outputs name its column instead."""
-    plain = error
-    for column, text in sorted(row.paths.items(), key=lambda item: -len(item[1] or "")):
-        if text:
-            plain = re.sub(
-                re.escape(re.sub(r":[^/]*$", "", text)) + r"[^\s:,']*", f"[{column}]".replace("\\", ""), plain
-            )
+    columns = {path: column for column, text in row.paths.items() if text for path in (text, text.rsplit(":", 1)[0])}
+    paths = "|".join(re.escape(path) for path in sorted(columns, key=len, reverse=True)) or "(?!)"
+    plain = re.sub(rf"(?<![\w/.])({paths})(/[^:,']*|(?![\w.-]))", lambda found: f"[{columns[found[1]]}]", error)
+    plain = _SIDECAR.sub(r"[\1 sidecar]", plain)
     return Failure(row.line, row.cells, plain, error)
 
 
@@ -185,7 +188,7 @@ def _load(wanted: Wanted, plan: Plan) -> dict[str, _Image]:
     images: dict[str, _Image] = {}
     for name, (image, text) in wanted.items():
         path, mask = Path(image), _mask(text)
-        volume = _in_unit(path, load_volume(path), plan.units.get(name))
+        volume = in_unit(path, load_volume(path), plan.units.get(name))
         if name == AFTER and volume.unit != images[MAIN].volume.unit:
             raise UnitError(
                 f"{path}: its unit is {volume.unit or 'not stated'}, but that of the first scan is "
@@ -193,34 +196,37 @@ def _load(wanted: Wanted, plan: Plan) -> dict[str, _Image]:
             )
         if name not in (MAIN, AFTER) and (plan.maps or text == wanted[MAIN][1]):
             check_frame(path, images[MAIN].volume, volume.frame_of_reference)
-        lesions = load_lesions(mask.path, volume, names=mask.labels)
-        images[name] = _Image(path, volume, _paired(mask.path, lesions, images[MAIN].lesions) if images else lesions)
+        try:
+            lesions = load_lesions(mask.path, volume, names=mask.labels)
+        except MaskError:
+            if name != AFTER or not _is_blank(mask.path):
+                raise
+            # To drop the patient would take just the complete responses out of a cohort.
+            message = f"{mask.path}: the later mask is empty, as after a complete response, so no change is measured."
+            warnings.warn(message, InputWarning, stacklevel=1)
+            lesions = Regions(volume.shape, {})
+        if name != MAIN and lesions:
+            by = "name" if text == wanted[MAIN][1] else plan.match
+            lesions = _paired(mask.path, _Image(path, volume, lesions), images[MAIN], by)
+        images[name] = _Image(path, volume, lesions)
     return images
 
 
-def _in_unit(path: Path, volume: Volume, given: str | None) -> Volume:
-    if given is None:
-        return volume
-    unit, factor = {known.casefold(): known for known in ("HU", *SUV_UNITS)}.get(given.casefold(), given), 1.0
-    with suppress(UnitError):
-        unit, factor = standard_unit(given)
-    if volume.unit is None:
-        return replace(volume, data=volume.data * factor if factor != 1 else volume.data, unit=unit)
-    if volume.unit != unit:
-        raise UnitError(f"{path}: the file states {volume.unit}, but --unit says {given}. Leave out --unit.")
-    return volume
+def _is_blank(mask: Path) -> bool:
+    return is_nifti(mask) and not (load_volume(mask).data > 0).any()
 
 
-def _paired(path: Path, lesions: Regions, first: Regions) -> Regions:
-    """Lesions are matched by name, unless each image has just one."""
-    if len(lesions) == len(first) == 1:
-        return Regions(lesions.shape, dict(zip(first, lesions.patches.values(), strict=True)))
-    if not lesions.patches.keys() & first.patches.keys():
-        raise MaskError(f"{path}: none of its regions has the name of one in the first mask. Name them alike.")
-    if new := [name for name in lesions if name not in first.patches]:
+def _paired(path: Path, image: _Image, first: _Image, by: Match | None) -> Regions:
+    """The lesions of `image`, whose mask is `path`, under the names that they have in `first`."""
+    with blame(path):
+        pairs = match_lesions(places(first.volume, first.lesions), places(image.volume, image.lesions), by)
+    matched = set(pairs.values())
+    if by == "position" and (renamed := [f"{own} is the first's {name}" for name, own in pairs.items() if own != name]):
+        warnings.warn(f"{path}: by position, the other mask's {', '.join(renamed)}.", InputWarning, stacklevel=1)
+    if new := [name for name in image.lesions if name not in matched]:
         message = f"{path}: {len(new)} regions, such as {new[0]!r}, are not in the first mask and are left out."
         warnings.warn(message, InputWarning, stacklevel=1)
-    return lesions
+    return Regions(image.lesions.shape, {name: image.lesions.patches[own] for name, own in pairs.items()})
 
 
 def _measure(images: Mapping[str, _Image], plan: Plan, index: int, *, pictured: bool) -> list[Measured]:
@@ -243,7 +249,7 @@ def _measure(images: Mapping[str, _Image], plan: Plan, index: int, *, pictured: 
                     lesion.perturbed[key] = perturbed_features(
                         volume, own, settings, noise_percent=plan.noise_percent, rng=rng
                     )
-                if plan.maps:
+                if plan.maps and lesion.features[AFTER if key == AFTER else MAIN].n_voxels:
                     on = (volume, own, settings) if key == AFTER else (main.volume, mask, plan.settings)
                     of = None if key in (MAIN, AFTER) else volume
                     lesion.maps[key] = texture_maps(*on, features=plan.maps, radius=plan.map_radius, of=of)

@@ -143,6 +143,8 @@ def _notes(study: Study, plan: Plan) -> list[str]:
         notes.append(f"In {gaps} of the lesions some voxels have no value (NaN). They count for volume and shape only.")
     if small := sum(lesion.features[MAIN].n_voxels < 64 for lesion in study.lesions):
         notes.append(f"In {small} of the lesions there are fewer than 64 voxels, too few for texture to mean much.")
+    if plan.maps and (bare := sum(not lesion.maps for lesion in study.lesions)):
+        notes.append(f"Resampling and re-segmentation leave no voxel of {bare} of the lesions, so they have no maps.")
     if plan.noise_percent and len(study.lesions) < FEWEST_LESIONS:
         notes.append(f"Stability compares lesions, and is left out because there are fewer than {FEWEST_LESIONS}.")
     return notes
@@ -177,4 +179,9 @@ def _settings(study: Study, plan: Plan) -> dict[str, Any]:
     }
     filters = {one.name: {"kind": one.kind} | asdict(one) for one in plan.settings.filters}
     extras = {"maps": plan.maps, "map_radius": plan.map_radius, "noise_percent": plan.noise_percent or None}
-    return asdict(plan.settings) | {"filters": filters, "images": images} | extras | {"seed": plan.seed}
+    return (
+        asdict(plan.settings)
+        | {"filters": filters, "images": images}
+        | extras
+        | {"match": plan.match, "seed": plan.seed}
+    )
