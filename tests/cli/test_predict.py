@@ -95,7 +95,8 @@ def test_outcomes_join_from_a_second_table_and_sets_are_compared(run, tmp_path):
 def test_conversion_compares_three_sets_and_its_model_takes_centiloids(run, tmp_path):
     scans = positra.simulate_cohort().scans
     scans.to_csv(tmp_path / "cohort.csv", index=False)
-    assert run("predict", "conversion", tmp_path / "cohort.csv", *QUICK, "-o", out := tmp_path / "out")[0] == 0
+    out = tmp_path / "out"
+    assert run("predict", "conversion", tmp_path / "cohort.csv", *QUICK, "-o", out)[0] == 0
     auroc = read(out / "metrics.tsv").query("measure == 'auroc'").set_index("features").value
     assert auroc["global"] > auroc["demographic"]
     assert len(read(out / "time-predictions.tsv")) > len(read(out / "predictions.tsv"))

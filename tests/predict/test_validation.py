@@ -44,7 +44,8 @@ def test_a_column_that_names_the_patient_groups_the_rows_unasked():
         assert not set(table.patient[tested.split.train]) & set(table.patient[tested.split.test])
 
 
-def test_no_fit_depends_on_its_test_rows():
+def test_no_fit_depends_on_its_test_rows(monkeypatch):
+    monkeypatch.setattr("positra.predict.validation.HALVINGS", 1)
     table = shifted().assign(site=["a", "b", "b"] * 30)
     table.loc[::7, "f1"] = np.nan
     options = QUICK | {

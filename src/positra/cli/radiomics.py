@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from positra.radiomics.settings import RadiomicsSettings
 
 Words = Annotated[tuple[str, ...], Several, Parameter(show_default=False)]
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 
 
 @Parameter(name="*", group="Preparation and features")

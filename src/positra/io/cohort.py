@@ -35,7 +35,7 @@ def read_cohort(path: FilePath, columns: Sequence[str] = ("image", "mask")) -> l
 
     The other columns, such as identifiers and outcomes, are kept. If there is none, the first path takes their place.
     """
-    table = read_table(path, {column: _OTHER_NAMES.get(column, ()) for column in columns})
+    table = read_table(path, {column: _OTHER_NAMES.get(column, ()) for column in columns}, whole=True)
     if len(table.rows) > MAX_ROWS:
         raise InputError(f"{path}: its {len(table.rows):,} rows are over the limit of {MAX_ROWS:,}. Split the table.")
     if twice := [title for i, title in enumerate(table.header) if title in table.header[:i]]:

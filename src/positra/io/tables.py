@@ -120,8 +120,8 @@ def _marks(cells: list[str]) -> dict[int, str]:
 def read_table(path: FilePath, required: Mapping[str, Sequence[str]], *, whole: bool = False) -> Table:
     """Read an xlsx workbook, or text that is separated by tabs, semicolons, commas, bars or spaces.
 
-    The header is the line with most words among those that have every required column; titles above it, empty rows and empty
-    columns are skipped.
+    The header is the line with most words among those that have every required column; titles above it, empty
+    rows and empty columns are skipped.
 
     Parameters
     ----------

@@ -95,7 +95,7 @@ class Predictor:
         )
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
-        """For each row: ``predicted``; or ``risk``, and whether it is ``above_threshold``. Then its ``missing_features``.
+        """For each row: ``predicted``, or ``risk`` and ``above_threshold``; and its ``missing_features``.
 
         A row with no feature at all gets no prediction.
         """

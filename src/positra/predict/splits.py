@@ -39,7 +39,7 @@ def k_fold(
 
 
 def leave_one_out(subject: Array, cases: Array | None, rng: np.random.Generator) -> list[Split]:
-    """Each subject alone, for probabilities; then pairs, for ranks. A pair is a case and a control if there are such."""
+    """Each subject alone, for probabilities; then pairs, for ranks. With `cases`, a pair has one of each kind."""
     rows, count = np.arange(len(subject)), subject.max() + 1
     first, second = (
         (rng.permutation(count),) * 2

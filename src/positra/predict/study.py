@@ -46,7 +46,7 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return f"{self.model}: {self.feature_set}"
+        return f"{self.model} ({self.feature_set})"
 
     def ranges(self) -> Array:
         """The least and greatest value of each column, as the final model saw it."""
@@ -99,10 +99,13 @@ class PredictionStudy:
         rows = []
         for (a, first), (b, second) in combinations(self.validations(external), 2):
             if a.model == b.model or a.feature_set == b.feature_set:
-                name, freedom = first.main, len(first.halves) // 2
+                name, freedom = first.main, len(first.halves) // 4
                 gap = first.values[name] - second.values[name]
                 fixed = first.fixed_variance(name, first.ranks[name].influence - second.ranks[name].influence)
-                error = np.sqrt(np.fmax(fixed, half_variance(first.halves[name] - second.halves[name]))) + 1e-12
+                error = (
+                    np.sqrt(np.fmax(fixed, half_variance(first.halves[name] - second.halves[name], first.repeats)))
+                    + 1e-12
+                )
                 margin, plain = stdtrit(freedom, 0.975) * error, first.ranks[name].value - second.ranks[name].value
                 tests = 2 * stdtr(freedom, -abs(gap) / error), 2 * ndtr(-abs(plain) / (np.sqrt(fixed) + 1e-12))
                 rows.append((a.name, b.name, name, gap, gap - margin, gap + margin, *tests))
@@ -208,9 +211,7 @@ def train_predictor(
                     _keys(external[subject]).drop_duplicates().pipe(lambda k: k[k.isin(_keys(table[subject]))])
                 )
             ):
-                raise InputError(
-                    f"{shared} of its {subject!r} are in the training table too. Remove them, or rename them if they are other people."
-                )
+                raise InputError(f"{shared} of its {subject!r} are in the training table too. Remove or rename them.")
 
     candidates = []
     for model in _models(models, truth, seed):
@@ -337,5 +338,5 @@ def _test_outside(predictor: Predictor, table: pd.DataFrame, truth: Outcome, peo
 
     if people.max() < 3:
         raise InputError(f"{people.max() + 1} subjects are too few to test a model on. Give more.")
-    halves = halve(people, truth.strata(people), 100, np.random.default_rng(seed))
+    halves = halve(people, truth.strata(people), 60, np.random.default_rng(seed))
     return Validation.of(Rows(none, None, truth, people), tested(np.arange(len(table))), list(map(tested, halves)))

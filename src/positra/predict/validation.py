@@ -20,7 +20,7 @@ from positra.predict.splits import Split
 from positra.stats.concordance import Concordance, concordance, delong_variance
 
 Scheme = Literal["k-fold", "loo", "bootstrap"]
-HALVINGS, BOOTSTRAPS, INNER_FOLDS = 20, 200, 5
+HALVINGS, BOOTSTRAPS, INNER_FOLDS = 16, 200, 5
 
 
 class Tested(NamedTuple):
@@ -36,7 +36,7 @@ class Tested(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """The splits that every model of a study shares: those of the estimate, and those within each half of the subjects."""
+    """The splits that all models of a study share: those of the estimate, and those within halves of the subjects."""
 
     scheme: Scheme
     main: list[Split]
@@ -94,9 +94,9 @@ class Plan:
 
 
 def halve(subject: Array, strata: Array, count: int, rng: np.random.Generator) -> list[Array]:
-    """The rows of two halves of the subjects, `count` times over."""
+    """The rows of one half of the subjects, of the other, and of both again; `count` times over."""
     sides = (splits.deal(strata, 2, rng)[subject] for _ in range(count))
-    return [np.flatnonzero(side == k) for side in sides for k in (0, 1)]
+    return [np.flatnonzero(side == k) for side in sides for k in (0, 1, 0, 1)]
 
 
 def view(fitted: Recipe, data: Rows, split: Split, threshold: float) -> Tested:
@@ -163,15 +163,23 @@ class Validation:
     def main(self) -> str:
         return next(iter(self.ranks))
 
+    @property
+    def repeats(self) -> int:
+        """How many sets of folds the estimate is worth. Leaving one out draws none, so it counts as ten."""
+        count = len({one.split.repeat for one in self.tested})
+        return 10 if any(not one.split.ranked for one in self.tested) else min(count, 20)
+
     def table(self) -> pd.DataFrame:
         """Each measure with its 95% limits."""
-        variance, rows = half_variance(self.halves), []
+        variance, rows = half_variance(self.halves, self.repeats), []
         fewest = np.bincount(self.outcome.strata(self.subject), minlength=2).min()
         for name, value in self.values.items():
             spread = np.fmax(
                 variance[name], self.fixed_variance(name, self.ranks[name].influence) if name in self.ranks else np.nan
             )
-            rows.append((name, value, *_limits(name, value, spread, len(self.halves) // 2, fewest)))
+            rows.append(
+                (name, value, *_limits(name, value, spread, len(self.halves) // 4, fewest, self.subject.max() + 1))
+            )
         return pd.DataFrame(rows, columns=["measure", "value", "lower", "upper"])
 
     def fixed_variance(self, name: str, influence: Array) -> float:
@@ -179,9 +187,17 @@ class Validation:
         return delong_variance(influence, self.outcome.orderings[name].case, self.subject)
 
 
-def half_variance(halves: pd.DataFrame | pd.Series) -> Any:
-    """Two disjoint halves are independent, refitting and all. Each has twice the variance of the whole."""
-    return (halves.diff().iloc[1::2] ** 2).mean() / 4
+def half_variance(halves: Any, repeats: int) -> Any:
+    """From the measures of `halve`'s halves. Two disjoint ones are independent, refitting and all.
+
+    Each has twice the variance of the whole. The part that two validations of one half do not share comes from the
+    choice of folds, and shrinks with the `repeats` of the estimate.
+    """
+    gaps = halves.diff().iloc[1::2]
+    first, second = (gaps.iloc[i::2].reset_index(drop=True) for i in (0, 1))
+    whole = (gaps**2).mean() / 4
+    shared = np.fmax((first * second).mean() / 4, 0)
+    return shared + (whole - shared) / repeats
 
 
 def cross_validate(recipe: Recipe, data: Rows, plan: Plan, fitted: Recipe) -> Validation:
@@ -213,12 +229,13 @@ def plus_632(apparent: pd.Series, held_out: pd.Series, chance: pd.Series) -> pd.
     return (1 - weight) * apparent + weight * held_out
 
 
-def _limits(name: str, value: float, variance: float, freedom: int, fewest: int) -> tuple[float, float]:
+def _limits(name: str, value: float, variance: float, freedom: int, fewest: int, people: int) -> tuple[float, float]:
     """A share gets Wilson's interval for the sample size that has this variance, and so stays within 0 and 1."""
     t = stdtrit(freedom, 0.975)
     if name not in metrics.SHARES:
         low, high = np.clip(value + np.array([-t, t]) * np.sqrt(variance), *metrics.RANGES.get(name, (-np.inf, np.inf)))
         return low, high
     n = value * (1 - value) / variance if variance > 0 and 0 < value < 1 else max(fewest, 1)
+    n = min(n, people) if name in ("sensitivity", "specificity", "ppv", "npv") else n
     centre, margin = (value + t**2 / (2 * n)), t * np.sqrt(value * (1 - value) / n + t**2 / (4 * n**2))
     return max((centre - margin) / (1 + t**2 / n), 0), min((centre + margin) / (1 + t**2 / n), 1)

@@ -19,8 +19,9 @@ def conversion_answer(cohort: ConversionCohort, classes: PredictionStudy, times:
     sets = [f"{one.feature_set} {headline(one.validation)}" for one in classes.candidates if one.model == model]
     timed = times.candidates[0]
     return (
-        f"{labels.sum():.0f} of {labels.count()} people turned positive within {cohort.years:g} years. Held-out AUROC of "
-        f"{model}: {'; '.join(sets)}. The time to conversion keeps {labels.isna().sum()} more people: with "
+        f"{labels.sum():.0f} of {labels.count()} people turned positive within {cohort.years:g} years. "
+        f"Held-out AUROC of {model}: {'; '.join(sets)}. "
+        f"The time to conversion keeps {labels.isna().sum()} more people: with "
         f"{timed.name}, its AUROC at {cohort.years:g} years is {timed.validation.values['auroc']:.3f}."
     )
 
@@ -48,8 +49,9 @@ def conversion_report(
         *study_sections(times, "Time to conversion"),
     ]
     methods = (
-        f"The cohort followed Park et al. 2022.{scale} {study_methods(classes)} For the time to conversion, an event was "
-        "placed midway between the last negative and the first positive scan, and other people were censored at their last scan."
+        f"The cohort followed Park et al. 2022.{scale} {study_methods(classes)} For the time to conversion, "
+        "an event was placed midway between the last negative and the first positive scan, and other people were "
+        "censored at their last scan."
     )
     answer = conversion_answer(cohort, classes, times)
     return render_page(title="Amyloid conversion", answer=answer, sections=sections, methods=methods, notes=notes)

@@ -31,9 +31,13 @@ def rulers(predictor: Predictor, ranges: Array) -> tuple[list[Ruler], Ruler, Rul
     for k in shown:
         ticks = np.array(MaxNLocator(int(np.clip(spans[k] / per_point / 11, 1, 9))).tick_values(*ranges[:, k]))
         ticks = ticks[(ticks >= ranges[0, k]) & (ticks <= ranges[1, k])]
-        ticks = ranges[:, k] if len(ticks) < 2 or (ranges[:, k] == [0, 1]).all() else ticks
+        ticks = (
+            np.array([float(f"{end:.3g}") for end in ranges[:, k]])
+            if len(ticks) < 2 or (ranges[:, k] == [0, 1]).all()
+            else ticks
+        )
         features.append(
-            (predictor.recipe.coding.columns[k], slope[k] * (ticks - start[k]) / per_point, [f"{t:.3g}" for t in ticks])
+            (predictor.recipe.coding.columns[k], slope[k] * (ticks - start[k]) / per_point, [f"{t:.6g}" for t in ticks])
         )
     base, most = model.intercept_ + slope[shown] @ (start - model.mean_)[shown], spans[shown].sum() / per_point
     totals, grid = np.array(MaxNLocator(10).tick_values(0, most)), np.linspace(0, most, 2000)

@@ -27,10 +27,11 @@ def prediction_answer(study: PredictionStudy) -> str:
     first, *others = study.candidates
     sets = len({one.feature_set for one in study.candidates}) > 1
     row, name = first.validation.table().iloc[0], first.name if sets else first.model
-    answer = f"Held-out {_NAMES.get(row['measure'], row['measure'])} of {name} for {study.predictor.outcome}: {headline(first.validation)}."
-    answer += " That does not show any skill." * bool(row["lower"] <= 0.5)
-    if others:
-        answer += f" Beside it: {'; '.join(f'{x.name if sets else x.model} {x.validation.values.iloc[0]:.3f}' for x in others)}."
+    measure = _NAMES.get(row["measure"], row["measure"])
+    answer = f"For {study.predictor.outcome}, {name} has a held-out {measure} of {headline(first.validation)}."
+    answer += " The interval includes chance." * bool(row["lower"] <= 0.5)
+    beside = "; ".join(f"{one.name if sets else one.model} {one.validation.values.iloc[0]:.3f}" for one in others)
+    answer += f" Beside it: {beside}." * bool(others)
     return answer + (f" In the external table: {headline(first.external)}." if first.external else "")
 
 
@@ -64,7 +65,9 @@ def study_sections(study: PredictionStudy, heading: str) -> list[Section]:
                 ]
                 for x in table.itertuples()
             ]
-            lead = "DeLong's p takes the fitted models as given; the other p includes refitting. Neither is corrected for several tests."
+            lead = (
+                "DeLong's p takes the fitted models as given; p includes refitting. Neither allows for several tests."
+            )
             sections.append(
                 Section(
                     heading=f"{title}: differences",
@@ -92,12 +95,12 @@ def study_methods(study: PredictionStudy) -> str:
     events = "" if outcome.task == "continuous" else f", {outcome.y.sum():.0f} with the event"
     harmonizer = study.predictor.recipe.harmonizer
     return (
-        f"{study.predictor.outcome} was predicted in {len(study.rows):,} rows of {first.validation.subject.max() + 1:,} "
-        f"subjects{events}, from {len(study.predictor.features)} features, by {models}. "
-        + (f"{harmonizer.methods()} " if harmonizer else "")
-        + f"Validation was by {scheme}, with each subject's rows kept together, and all imputation, scaling, selection and "
-        "tuning redone in every fold. Ranks were compared within folds only. Variances were the larger of DeLong's (DeLong et "
-        f"al. 1988) and that between validations in {HALVINGS} pairs of disjoint halves of the subjects (Nadeau and Bengio 2003)."
+        f"{study.predictor.outcome} was predicted in {len(study.rows):,} rows of "
+        f"{first.validation.subject.max() + 1:,} subjects{events}, from {len(study.predictor.features)} features, by "
+        f"{models}. {harmonizer.methods() + ' ' if harmonizer else ''}Validation was by {scheme}, with each subject's "
+        "rows kept together, and all imputation, scaling, selection and tuning redone in every fold. Ranks were "
+        "compared within folds only. Variances were the larger of DeLong's (DeLong et al. 1988) and that between "
+        f"validations in {HALVINGS} pairs of disjoint halves of the subjects, after Nadeau and Bengio 2003."
     )
 
 
@@ -109,13 +112,19 @@ def prediction_report(study: PredictionStudy, notes: Sequence[str]) -> str:
 
 
 def _measures(table: pd.DataFrame) -> list[list[str]]:
-    def cell(value: float, lower: float, upper: float) -> str:
-        form = ".2f" if 0.05 <= max(abs(value), abs(upper - lower)) < 100 else ".3g"
+    def cell(measure: str, value: float, lower: float, upper: float) -> str:
+        form = (
+            "z.3g"
+            if measure in ("rmse", "mae") or abs(upper - lower) > 100
+            else "z.3f"
+            if upper - lower < 0.05
+            else "z.2f"
+        )
         limits = f" ({lower:{form}} to {upper:{form}})".replace(" to ", "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}")
         return f"{value:{form}}{limits * bool(np.isfinite(lower))}" if np.isfinite(value) else ""
 
-    cells = pd.Series([cell(*row) for row in table[["value", "lower", "upper"]].to_numpy()], table.index)
-    rows = [["", *(table["model"] + ": " + table["features"]).unique()]]
+    cells = pd.Series([cell(*row) for row in table[["measure", "value", "lower", "upper"]].to_numpy()], table.index)
+    rows = [["", *(table["model"] + " (" + table["features"] + ")").unique()]]
     return rows + [
         [_NAMES.get(name, name.replace("_", " ").capitalize()), *part]
         for name, part in cells.groupby(table["measure"], sort=False)

@@ -54,8 +54,9 @@ def trial_report(
     sections = [
         Section(
             heading="Type-I error and power",
-            text=f"For {name}, with {per_arm} people an arm, followed for {trial.years:.1f} years on average: means over "
-            "the mixes, with their Monte Carlo SE. Power means little where the type-I error is too high.",
+            text=f"For {name}, with {per_arm} people an arm, followed for {trial.years:.1f} years on average: "
+            "means over the mixes, with their Monte Carlo SE. Power means little "
+            "where the type-I error is too high.",
             table=_rates(found, main),
             pictures=[_heat_maps(found, main, second, trial.alpha)],
         )

@@ -19,7 +19,7 @@ def equations_for(
     """The equation of each scan, among the user's `own` and the published ones.
 
     `scans` has ``tracer``, and any of ``pipeline``, ``reference``, ``summary_region``, ``window_start_min``,
-    ``window_end_min`` and ``harmonized_to``. An argument supplies what a scan does not state, and must not contradict it.
+    ``window_end_min`` and ``harmonized_to``. An argument may fill a gap in these, but not contradict them.
     """
     names = ["tracer", "pipeline", "reference", "summary_region", "window_start_min", "window_end_min", "harmonized_to"]
     facts = scans.reindex(columns=names).astype(object)
