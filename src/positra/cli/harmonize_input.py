@@ -14,7 +14,7 @@ from positra.core.errors import InputError, InputWarning
 from positra.core.frames import Frames
 from positra.core.scan import Scan
 from positra.core.typing import Array
-from positra.harmonize.base import MAX_VALUES, Harmonizer, listed
+from positra.harmonize.base import MAX_VALUES, Harmonizer
 from positra.harmonize.diagnostics import Comparison
 from positra.io.bids import scan_label
 from positra.io.columns import covariate, labels, paths, require_filled, with_columns
@@ -29,7 +29,7 @@ from positra.uptake.provenance import POOLED
 def read_scans(table: Table, model: Harmonizer) -> pd.DataFrame:
     """The batch, subject and covariates that a harmonizer names."""
     scans, named = {}, [model.batch, *filter(None, [getattr(model, "subject", None)])]
-    for name in [*named, *listed(model.covariates), *listed(model.categorical), *listed(getattr(model, "smooth", ()))]:
+    for name in [*named, *model.covariate_names()]:
         column = table.column(name)
         scans[name] = (
             pd.Series(labels(table, column)) if name in named else covariate(table, column, name in model.categorical)

@@ -86,6 +86,12 @@ class Harmonizer(TransformerMixin, BaseEstimator):
         """The numerical part of `transform`."""
         raise NotImplementedError
 
+    def covariate_names(self) -> list[str]:
+        """Every column whose effect is kept, as the settings name them."""
+        return list(
+            dict.fromkeys([*listed(self.covariates), *listed(self.categorical), *listed(getattr(self, "smooth", ()))])
+        )
+
     def methods(self) -> str:
         """What was done, as sentences for a paper."""
         terms = [f"{term.name} (smooth)" if term.knots else term.name for term in self.design_.terms]

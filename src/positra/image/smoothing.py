@@ -34,9 +34,14 @@ def apply_filter(volume: Array, matrices: Sequence[Array]) -> Array:
 
 def bounding_box(mask: Mask, margin: int = 0) -> tuple[slice, ...]:
     """The smallest box that holds a mask that is not empty, widened by `margin` voxels within the image."""
-    spans = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    if mask.flags.f_contiguous and not mask.flags.c_contiguous:
+        return bounding_box(mask.T, margin)[::-1]
+    planes = mask.reshape(len(mask), -1)  # whole slices in their stored order reduce fastest
+    slices = np.logical_or.reduce(planes, 1).nonzero()[0]
+    shadow = np.logical_or.reduce(planes[slices[0] : slices[-1] + 1], 0).reshape(mask.shape[1:])
+    spans = slices, np.logical_or.reduce(shadow, 1).nonzero()[0], np.logical_or.reduce(shadow, 0).nonzero()[0]
     return tuple(
-        slice(max(int(span[0]) - margin, 0), min(int(span[-1]) + 1 + margin, size))
+        slice(max(span.item(0) - margin, 0), min(span.item(-1) + 1 + margin, size))
         for span, size in zip(spans, mask.shape, strict=True)
     )
 

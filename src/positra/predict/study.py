@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +13,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtr, stdtrit
 from sklearn.base import clone
 
-from positra.core.errors import InputError, InputWarning, blame
+from positra.core.errors import InputError, blame
 from positra.core.typing import Array
 from positra.harmonize.base import Harmonizer, listed
 from positra.predict import features as columns
@@ -22,15 +21,15 @@ from positra.predict.base import OutcomeModel
 from positra.predict.catalogue import BASELINE, MODELS, name_of
 from positra.predict.explain import importance
 from positra.predict.features import Coding
-from positra.predict.outcome import Outcome, read_outcome
+from positra.predict.outcome import Outcome
 from positra.predict.predictor import Predictor, Recipe, Rows
 from positra.predict.scale import Scale
 from positra.predict.splits import Split
+from positra.predict.subjects import check_counts, check_strangers, fold_strata, labelled
 from positra.predict.validation import Plan, Scheme, Tested, Validation, cross_validate, half_variance, halve
 from positra.uptake.centiloid import CentiloidEquation
 
-MAX_ROWS, MAX_VALUES, MAX_FITS, MAX_LEFT_OUT = 50_000, 20_000_000, 5000, 2000
-FEWEST_EVENTS, FEWEST_SUBJECTS, FEWEST_IN_BATCH = 6, 12, 8
+MAX_ROWS, MAX_VALUES, MAX_FITS = 50_000, 20_000_000, 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,28 +189,24 @@ def train_predictor(
     roles = [outcome, *filter(None, [time])]
     subject = subject or columns.find_subject(table, roles)
     labels = {"event": event, "continuous": continuous, "horizon": horizon}
-    table, truth, people = _labelled(table, roles, subject, labels)
-    _check_counts(truth, people, outcome, folds if validation == "k-fold" else 0, validation, specificity is not None)
+    table, truth, people = labelled(table, roles, subject, labels)
+    check_counts(truth, people, outcome, folds if validation == "k-fold" else 0, validation, specificity is not None)
 
     taken = [*roles, *filter(None, [subject, harmonizer and harmonizer.batch])]
     wanted = features if isinstance(features, Mapping) else {"all": features}
     sets = {name: columns.choose(table, own, taken, trusted) for name, own in wanted.items()}
     used = dict.fromkeys(name for own in sets.values() for name in own)
     columns.refuse_copies(table, [name for name in used if name not in trusted], truth)
-    strata = _strata(table, truth, people, harmonizer, roles)
+    strata = fold_strata(table, truth, people, harmonizer, roles)
     plan = Plan.draw(
         Rows(np.empty(0), None, truth, people), strata, validation, folds, repeats, threshold, specificity, seed
     )
     if external is not None:
         with blame("the external table"):
             labels |= {"horizon": truth.horizon, "continuous": truth.task == "continuous"}
-            external, other, others = _labelled(external, roles, subject if subject in external else None, labels)
-            if subject in external and (
-                shared := len(
-                    _keys(external[subject]).drop_duplicates().pipe(lambda k: k[k.isin(_keys(table[subject]))])
-                )
-            ):
-                raise InputError(f"{shared} of its {subject!r} are in the training table too. Remove or rename them.")
+            external, other, others = labelled(external, roles, subject if subject in external else None, labels)
+            if subject in external:
+                check_strangers(external[subject], table[subject])
 
     candidates = []
     for model in _models(models, truth, seed):
@@ -226,75 +221,6 @@ def train_predictor(
             candidates.append(Candidate(name_of(model), set_name, predictor, found, outside, (recipe, data, plan)))
     settings = {"validation": validation, "folds": folds, "repeats": repeats, "specificity": specificity, "seed": seed}
     return PredictionStudy(candidates, table.index, subject, settings)
-
-
-def _keys(column: pd.Series) -> pd.Series:
-    return column.astype(str).str.strip().str.casefold()
-
-
-def _labelled(
-    table: pd.DataFrame, roles: list[str], subject: str | None, labels: dict[str, Any]
-) -> tuple[pd.DataFrame, Outcome, Array]:
-    if absent := [name for name in (*roles, *filter(None, [subject])) if name not in table]:
-        raise InputError(f"there is no column {absent[0]!r}. Name a column of the table.")
-    if not (known := table[roles].notna().all(axis=1)).any():
-        raise InputError(f"no row has a value of {' and '.join(map(repr, roles))}.")
-    if not known.all():
-        message = f"the table: {(~known).sum()} of {len(known)} rows have no {' or no '.join(roles)}, and are left out."
-        warnings.warn(message, InputWarning, stacklevel=3)
-    table = table[known]
-    if subject and table[subject].isna().any():
-        raise InputError(f"{subject!r} is missing in {table[subject].isna().sum()} rows. Fill it in.")
-    truth = read_outcome(table[roles[0]].infer_objects(), time=table[roles[1]] if roles[1:] else None, **labels)
-    return table, truth, pd.factorize(_keys(table[subject]))[0] if subject else np.arange(len(table))
-
-
-def _check_counts(truth: Outcome, people: Array, name: str, folds: int, scheme: str, nested: bool) -> None:
-    classes = np.bincount(truth.strata(people), minlength=2)
-    counts = {"continuous": {}, "time": {"with": classes[1]}, "binary": {"with": classes[1], "without": classes[0]}}[
-        truth.task
-    ]
-    for which, count in counts.items():
-        if count < (fewest := FEWEST_EVENTS * (1 + nested)):
-            raise InputError(f"{count} subjects are {which} the event {name!r}, and validation needs {fewest} or more.")
-        if count < folds:
-            raise InputError(
-                f"{count} subjects are {which} the event {name!r}, fewer than the {folds} folds. Give --folds {count}."
-            )
-    if classes.sum() < max(FEWEST_SUBJECTS, 2 * folds):
-        raise InputError(
-            f"{classes.sum()} subjects are too few. Give {FEWEST_SUBJECTS} or more, and two for each fold."
-        )
-    if scheme == "loo" and classes.sum() > MAX_LEFT_OUT:
-        raise InputError(f"leave-one-out is limited to {MAX_LEFT_OUT:,} subjects. Use k-fold validation.")
-
-
-def _strata(
-    table: pd.DataFrame, truth: Outcome, people: Array, harmonizer: Harmonizer | None, roles: list[str]
-) -> Array:
-    """By outcome, and within that by batch, so that every fold can harmonize every batch."""
-    strata = truth.strata(people)
-    if harmonizer is None:
-        return strata
-    terms = [
-        harmonizer.batch,
-        *listed(harmonizer.covariates),
-        *listed(harmonizer.categorical),
-        *listed(getattr(harmonizer, "smooth", ())),
-    ]
-    if both := [name for name in terms if name in roles]:
-        raise InputError(f"{both[0]!r} is the outcome, and must not shape the harmonization. Leave it out.")
-    if harmonizer.batch not in table:
-        raise InputError(f"there is no column {harmonizer.batch!r}. Name a column of the table.")
-    batch, names = pd.factorize(_keys(table[harmonizer.batch]))
-    sizes = pd.Series(people).groupby(batch).nunique()
-    if sizes.min() < FEWEST_IN_BATCH:
-        raise InputError(
-            f"the batch {names[sizes.idxmin()]!r} has {sizes.min()} subjects, and harmonizing within folds needs "
-            f"{FEWEST_IN_BATCH} or more. Merge or remove it."
-        )
-    rarest = pd.Series(sizes.to_numpy().argsort().argsort()[batch]).groupby(people).min().to_numpy()
-    return strata * len(names) + rarest
 
 
 def _models(given: str | OutcomeModel | Sequence[str | OutcomeModel], truth: Outcome, seed: int) -> list[OutcomeModel]:
@@ -318,7 +244,7 @@ def _recipe(
     coding = Coding.learn(table, names)
     if harmonizer is None:
         return Recipe(model, coding), None
-    kept = [*listed(harmonizer.covariates), *listed(harmonizer.categorical), *listed(getattr(harmonizer, "smooth", ()))]
+    kept = harmonizer.covariate_names()
     measured = (name for name in names if columns.is_number(table[name]) and (table[name].dropna() % 1 != 0).any())
     chosen = {name for name in measured if name not in kept and str(name).casefold() != "age"}
     chosen = chosen if harmonizer.features is None else set(listed(harmonizer.features))

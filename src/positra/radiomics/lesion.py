@@ -18,7 +18,7 @@ from positra.core.errors import InputError, MaskError
 from positra.core.typing import Array, Mask
 from positra.core.volume import Box, Volume
 from positra.image.grids import box_affine, box_shape
-from positra.image.smoothing import apply_filter
+from positra.image.smoothing import apply_filter, bounding_box
 from positra.radiomics.settings import RadiomicsSettings
 from positra.radiomics.spans import find_spans
 
@@ -103,23 +103,12 @@ class Upright:
 def upright(volume: Volume, mask: Mask) -> Upright:
     order, flips, spacing, affine = _orientation(volume.affine.tobytes(), volume.shape)
     mask = volume.region(mask)
-    stored, sizes = _bounding_box(mask), volume.shape
+    stored, sizes = bounding_box(mask), volume.shape
     box = tuple(
         stored[axis] if flip.step > 0 else slice(sizes[axis] - stored[axis].stop, sizes[axis] - stored[axis].start)
         for axis, flip in zip(order, flips, strict=True)
     )
     return Upright(volume.data.transpose(order)[flips], mask.transpose(order)[flips], box, spacing, affine, volume.unit)
-
-
-def _bounding_box(mask: Mask) -> Box:
-    """By whole slices in their stored order, which is several times as fast as `smoothing.bounding_box`."""
-    if mask.flags.f_contiguous and not mask.flags.c_contiguous:
-        return _bounding_box(mask.T)[::-1]
-    planes = mask.reshape(len(mask), -1)
-    slices = np.logical_or.reduce(planes, 1).nonzero()[0]
-    shadow = np.logical_or.reduce(planes[slices[0] : slices[-1] + 1], 0).reshape(mask.shape[1:])
-    used = slices, np.logical_or.reduce(shadow, 1).nonzero()[0], np.logical_or.reduce(shadow, 0).nonzero()[0]
-    return tuple(slice(indices.item(0), indices.item(-1) + 1) for indices in used)
 
 
 @lru_cache(maxsize=16)
@@ -161,7 +150,7 @@ def prepare(source: Upright, drawn: Lesion, settings: RadiomicsSettings, margin_
         surround, mask, affine, place = _resampled(source, spacing, margin_mm, settings.interpolation == "cubic")
     if not mask.any():
         return None
-    box = _bounding_box(mask)
+    box = bounding_box(mask)
     return _resegmented(_lesion(surround, box, mask[box].copy("C"), spacing, affine, place), settings)
 
 

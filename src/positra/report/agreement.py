@@ -12,8 +12,7 @@ from positra.report.page import Picture, Section, render_page
 from positra.report.panels import panels
 from positra.report.tables import table_rows
 from positra.uptake.regions import SUMMARY, region_of
-
-_TRAITS = {"age": "Age", "sex": "Female (or the higher code)", "apoe": "APOE e4 carriers", "cdr": "CDR above 0"}
+from positra.uptake.traits import TITLES
 
 
 def agreement_answer(found: Agreement) -> str:
@@ -151,7 +150,7 @@ def _demographics(table: pd.DataFrame) -> list[list[str]]:
     cohorts = table.drop_duplicates("cohort")
     rows = [["", *cohorts["cohort"]], *([name.title(), *map(str, cohorts[name])] for name in ("people", "scans"))]
     for trait, part in table.groupby("trait", sort=False):
-        rows.append([_TRAITS[trait]])
+        rows.append([TITLES[trait]])
         for row in part.itertuples():
             tests = "; ".join(_p(p) for p in (row.p_pairs, row.p_other_tracer) if np.isfinite(p))
             value = f"{row.mean:.1f} \N{PLUS-MINUS SIGN} {row.sd:.1f}" if trait == "age" else f"{row.mean:.0%}"

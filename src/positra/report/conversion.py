@@ -10,8 +10,7 @@ from positra.predict.study import PredictionStudy
 from positra.report.canvas import BLUE, GREY, canvas, to_png
 from positra.report.page import Picture, Section, render_page
 from positra.report.prediction import headline, study_methods, study_sections
-
-_TRAITS = {"age": "Age", "sex": "Female (or the higher code)", "apoe": "APOE e4 carriers", "cdr": "CDR above 0"}
+from positra.uptake.traits import TITLES
 
 
 def conversion_answer(cohort: ConversionCohort, classes: PredictionStudy, times: PredictionStudy) -> str:
@@ -36,7 +35,7 @@ def conversion_report(
             f"{mean:.3g} \N{PLUS-MINUS SIGN} {sd:.2g}" if np.isfinite(sd) else f"{mean:.0%}"
             for mean, sd in (values[:2], values[2:])
         ]
-        rows.append([_TRAITS.get(name, name), *cells, "<0.001" if p < 0.001 else f"{p:.2g}"])
+        rows.append([TITLES.get(name, name), *cells, "<0.001" if p < 0.001 else f"{p:.2g}"])
     scale = (
         f" Baseline SUVRs were put on the scale of {cohort.equation.tracer} through Centiloids."
         if cohort.equation

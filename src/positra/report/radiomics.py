@@ -23,7 +23,7 @@ _MEASURES = {
     "suv_peak": "SUVpeak",
     "suv_mean": "SUVmean",
     "suv_cv": "CV",
-    "tlg": "TLG, g",
+    "tlg": "TLG",
     "stat_max": "Maximum",
     "stat_mean": "Mean",
     "morph_sphericity": "Sphericity",

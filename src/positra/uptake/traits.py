@@ -6,6 +6,7 @@ import pandas as pd
 
 from positra.core.errors import InputError
 
+TITLES = {"age": "Age", "sex": "Female (or the higher code)", "apoe": "APOE e4 carriers", "cdr": "CDR above 0"}
 _YES = {"1", "2", "yes", "y", "true", "carrier", "positive", "pos"}
 _NO = {"0", "no", "n", "false", "noncarrier", "negative", "neg"}
 _SEXES = {"m": 0.0, "male": 0.0, "man": 0.0, "f": 1.0, "female": 1.0, "woman": 1.0, "w": 1.0}
