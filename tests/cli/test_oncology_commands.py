@@ -190,3 +190,9 @@ def test_an_earlier_result_that_is_an_input_is_not_overwritten(run, plain):
     status, _, message = run("segment", "pet.nii", "--mask", "out/scan_desc-tumour_mask.nii.gz", "-o", "out")
     assert status == 2 and "overwritten" in message
     assert before == {path: path.read_bytes() for path in (plain / "out").iterdir()}
+
+
+def test_segment_does_not_take_every_structure_for_a_lesion(run, tmp_path):
+    series, structures = study(tmp_path)
+    status, _, message = run("segment", series, "--mask", structures, "-o", tmp_path / "out")
+    assert (status, "Name the lesions" in message) == (2, True)

@@ -101,9 +101,22 @@ def test_conversion_compares_three_sets_and_its_model_takes_centiloids(run, tmp_
     assert auroc["global"] > auroc["demographic"]
     assert len(read(out / "time-predictions.tsv")) > len(read(out / "predictions.tsv"))
     cohort = read(out / "cohort.tsv")
-    cohort[["age", "sex", "apoe"]].assign(centiloid=111.8 * cohort.suvr_summary - 119.3).to_csv(tmp_path / "cl.csv")
+    spelled = cohort[["age"]].assign(sex=cohort.sex.map({0: "M", 1: "F"}), apoe=33 + cohort.apoe)
+    spelled.assign(centiloid=111.8 * cohort.suvr_summary - 119.3).to_csv(tmp_path / "cl.csv")
     for name, table in (("a", out / "cohort.tsv"), ("b", tmp_path / "cl.csv")):
         assert run("predict", "apply", out / "model-elastic-net-global.npz", table, "-o", tmp_path / name)[0] == 0
     assert read(tmp_path / "a/predictions.tsv").risk.tolist() == pytest.approx(
         read(tmp_path / "b/predictions.tsv").risk.tolist()
     )
+
+
+def test_a_rerun_removes_its_own_old_models_but_no_copy_and_outcomes_must_agree(run, tmp_path):
+    shifted(scans=2).to_csv(table := tmp_path / "table.csv", index=False)
+    train = "predict", "train", table, "--outcome", "y", *QUICK, "-o", tmp_path / "out"
+    assert run(*train, "--compare", "PET+CT=f0")[0] == 0
+    (tmp_path / "out/model-elastic-net-paper.npz").write_bytes(b"a copy")
+    assert "'patient' is an identifier" in run(*train, "--exclude", "patient")[2]
+    assert {path.name for path in (tmp_path / "out").glob("*.npz")} == {"model.npz", "model-elastic-net-paper.npz"}
+    shifted(scans=2)[::2].assign(y=lambda t: 1 - t.y).to_csv(tmp_path / "later.csv", index=False)
+    status, _, message = run(*train, "--outcomes", tmp_path / "later.csv", "--id", "patient")
+    assert (status, "'y' differs from that in later.csv" in message) == (2, True)

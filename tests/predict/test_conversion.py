@@ -70,6 +70,8 @@ def test_a_model_of_suvr_converts_centiloids_and_other_tracers_or_refuses(cohort
         model.predict(table.assign(suvr_summary=centiloids))
     with pytest.raises(InputError, match="no Centiloid equation for 'florbetaben'"):
         model.predict(table.assign(tracer="FBB"))
+    with pytest.raises(InputError, match="reference is pons"):
+        model.predict(table[["age", "suvr_summary"]].assign(reference="pons"))
     blind = train_predictor(table.drop(columns="pipeline"), "converter", **options).predictor
     for new in (in_centiloids, other):
         with pytest.raises(InputError, match="without one Centiloid equation"):

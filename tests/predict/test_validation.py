@@ -44,6 +44,38 @@ def test_a_column_that_names_the_patient_groups_the_rows_unasked():
         assert not set(table.patient[tested.split.train]) & set(table.patient[tested.split.test])
 
 
+def test_an_identifier_under_any_title_groups_the_rows_even_if_it_is_excluded():
+    table = shifted(0, 120, 20, 0, 4).rename(columns={"patient": "code"})
+    with pytest.warns(InputWarning, match="'code' is an identifier"):
+        assert train_predictor(table, "y", exclude=["code"], **QUICK).subject == "code"
+
+
+@pytest.mark.parametrize("time", [None, "years"])
+def test_with_one_feature_held_out_concordance_is_that_of_all_pairs(time):
+    gaps = []
+    for seed in range(6):
+        table = survival(seed, 30)
+        table = table if time else table.assign(y=table.f0 + table.f1)
+        model = ElasticNetModel(penalty=1e-4)
+        found = train_predictor(
+            table, "y", time=time, features=["f0"], models=model, repeats=30, folds=7 if time else 10
+        )
+        gaps.append(
+            measures(found).value.concordance - found.predictor.model.score(table[["f0"]], found.outcome.target())
+        )
+    assert np.mean(gaps) == pytest.approx(0, abs=0.015)
+
+
+def test_new_values_that_training_never_had_are_refused_or_noted():
+    table = shifted().assign(smoker=np.arange(90) % 2, delta_suvr=lambda t: t.f7 * 3 + t.f6)
+    model = train_predictor(table, "y", **QUICK).predictor
+    assert model.predict(table).risk.notna().all()
+    with pytest.raises(InputError, match="'smoker' was 0 or 1"):
+        model.predict(table.assign(smoker=table.smoker + 1))
+    with pytest.warns(InputWarning, match="'f0' lies far outside"):
+        model.predict(table.assign(f0=table.f0 * 365))
+
+
 def test_no_fit_depends_on_its_test_rows(monkeypatch):
     monkeypatch.setattr("positra.predict.validation.HALVINGS", 1)
     table = shifted().assign(site=["a", "b", "b"] * 30)
@@ -188,6 +220,13 @@ def test_usual_spellings_of_the_outcome_all_work(labels):
         (lambda t: t.assign(dose=t.f0.where(t.y == 1)), {}, "'dose' gives the outcome away"),
         (lambda t: t.assign(blurred=t.y + 0.01 * t.f5), {}, "'blurred' gives the outcome away"),
         (lambda t: t.assign(nr=t.index + 100), {"features": ["f0", "nr"]}, "'nr' is an identifier"),
+        (lambda t: t.assign(y=["yes", "no", "unknown"] * 30), {"event": "yes"}, "not the absence"),
+        (lambda t: t, {"external": shifted().assign(y=np.arange(90) < 2)}, "5 or more with an event"),
+        (
+            lambda t: t.replace({"y": {0: "a", 1: "b"}}),
+            {"event": "b", "external": shifted().assign(y=["b", "c"] * 45)},
+            "'c'",
+        ),
         (lambda t: t, {"features": ["f0", "y"]}, "'y' is the outcome"),
         (lambda t: t.assign(s=t.index < 3), {"harmonizer": ComBat("s")}, "'true' has 3 subjects"),
         (lambda t: t.assign(s=t.index % 2), {"harmonizer": ComBat("s", covariates="y")}, "must not shape"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cyclopts import App
 
@@ -11,9 +11,6 @@ from positra.cli.cohort_input import SIMULATED, Columns, Scale, Words, pairs_of,
 from positra.cli.common import Out, Seed, Workers, running
 from positra.cli.predict_options import Batches, Learning, Target
 from positra.core.errors import InputError, blame
-
-if TYPE_CHECKING:
-    from positra.io.output import Output
 
 predict = App(name="predict", help="Train and validate models of outcome, and apply them.")
 
@@ -58,7 +55,7 @@ def train(
     """
     from positra.cli.predict_input import read_external, read_training, stated_equation
     from positra.io.output import Output
-    from positra.io.prediction import study_files, write_study
+    from positra.io.prediction import earlier_models, study_files, write_study
     from positra.predict.study import train_predictor
     from positra.report.prediction import prediction_answer, prediction_report
 
@@ -81,7 +78,7 @@ def train(
                 seed=seed,
             )
             _explain(study)
-        _clear(output, study_files())
+        output.discard(*earlier_models(output), "report.html", "summary.json", *study_files())
         shown = [
             name
             for name in (study.subject, "lesion", data.arguments["outcome"], data.arguments["time"])
@@ -122,10 +119,12 @@ def apply(model: Path, table: Path, /, *, out: Out, workers: Workers = None) -> 
         rows, frame = read_new(table, predictor)
         with blame(table):
             found = predictor.predict(frame)
+        warned = len(notes)  # these were printed as they arose
         if gaps := int((found["missing_features"] > 0).sum()):
             notes.append(f"{gaps} of {len(found)} rows lack a feature, which counts as the training mean.")
-        if any(name not in frame for name in predictor.scale.features):
-            notes.append(f"Centiloids were converted to the model's SUVR by {predictor.scale.equation}.")
+        if (scale := predictor.scale).features:
+            converts = f" Centiloids, and scans that state another scale, are converted by {scale.equation}."
+            notes.append(f"The model takes SUVR ({scale}).{converts * (scale.equation is not None)}")
         output.discard("report.html", "summary.json")
         own = with_columns(rows, [], np.empty((len(frame), 0)))
         new = found.rename(columns=lambda name: name + "_new" * (name in rows.header))
@@ -133,7 +132,7 @@ def apply(model: Path, table: Path, /, *, out: Out, workers: Workers = None) -> 
         settings = {"outcome": predictor.outcome, "threshold": predictor.threshold, "horizon": predictor.horizon}
         output.summary("predict apply", {"rows": len(found), "rows_with_gaps": gaps}, settings, notes)
         output.text("report.html", applied_report(predictor, found, notes))
-    print(applied_answer(predictor, found), *notes, f"See {out / 'predictions.tsv'}", sep="\n")
+    print(applied_answer(predictor, found), *notes[warned:], f"See {out / 'predictions.tsv'}", sep="\n")
 
 
 @predict.command
@@ -160,7 +159,7 @@ def conversion(
         Summary SUVRs above which a scan is positive, as in florbetapir=1.11. The default is the pipeline's.
     """
     from positra.io.output import Output
-    from positra.io.prediction import study_files, write_study
+    from positra.io.prediction import earlier_models, study_files, write_study
     from positra.predict.conversion import conversion_cohort, conversion_studies
     from positra.report.conversion import conversion_answer, conversion_report
 
@@ -180,7 +179,7 @@ def conversion(
             studies = conversion_studies(cohort, **learning.arguments(), seed=seed)
             for study in studies:
                 _explain(study)
-        _clear(output, names)
+        output.discard(*earlier_models(output), "report.html", "summary.json", *names)
         output.table("cohort.tsv", cohort.table)
         output.table("flow.tsv", cohort.flow)
         output.table("groups.tsv", cohort.groups())
@@ -198,11 +197,3 @@ def _explain(study: Any) -> None:
     """Do the last of the computing before any file is touched."""
     for candidate in study.candidates:
         _ = candidate.importance
-
-
-def _clear(output: Output, names: list[str]) -> None:
-    models = [
-        path.name for pattern in ("model.npz", "model-*.npz", "time-model*.npz") for path in output.folder.glob(pattern)
-    ]
-    ours = [name for name in models if name.startswith(("model.", "time-")) or name[6:].startswith(Learning.names)]
-    output.discard("report.html", "summary.json", *names, *ours)

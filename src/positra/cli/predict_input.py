@@ -1,5 +1,6 @@
 """The tables of ``positra predict``, with columns found under the names that the user typed."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from positra.io.columns import with_columns
 from positra.io.layouts import Layout
 from positra.io.prediction import as_frame
 from positra.io.tables import Table, read_table
-from positra.predict.features import names_a_person
+from positra.predict.features import names_a_person, names_an_identifier
 from positra.predict.predictor import Predictor
 from positra.predict.scale import FACTS
 from positra.uptake.centiloid import CentiloidEquation
@@ -44,12 +45,19 @@ def read_training(
         raise InputError(
             "--covariates and --harmonize go with --batch. Name the column of the scanner, site or tracer."
         )
-    if (target.outcomes and not target.id) or (target.horizon is not None and not target.time) or "all" in compare:
-        raise InputError("--outcomes needs --id, --horizon needs --time, and no set of --compare may be named all.")
+    if (target.outcomes and not target.id) or (target.horizon is not None and not target.time):
+        raise InputError("--outcomes needs --id, and --horizon needs --time. Add that.")
+    if len({"all", *(name.casefold() for name in compare if re.fullmatch(r"[A-Za-z0-9_+]+", name))}) <= len(compare):
+        raise InputError("the sets of --compare name files. Use letters, digits, _ and +, each name once, and not all.")
     table = read_table(path, {(target.outcomes and target.id) or target.outcome: []}, whole=True)
     own_columns = len(table.header)
     if target.outcomes and target.id:
-        table = _joined(table, read_table(target.outcomes, {target.id: [], target.outcome: []}, whole=True), target.id)
+        table = _joined(
+            table,
+            read_table(target.outcomes, {target.id: [], target.outcome: []}, whole=True),
+            target.id,
+            [target.outcome, *filter(None, [target.time])],
+        )
 
     def title(name: str | None) -> str | None:
         return name and table.header[table.column(name)]
@@ -73,8 +81,9 @@ def read_training(
 
     sets = {"all": picked(features) if features else None} | {name: picked([words]) for name, words in compare.items()}
     kept = {*taken, *titles(batches.covariates), *(name for own in sets.values() for name in own or ())}
-    others = [name for name in table.header[:own_columns] if name not in excluded]
-    kept |= {name for name in others if not features or names_a_person(name) or name.casefold() in FACTS}
+    own = table.header[:own_columns]
+    kept |= {name for name in own if not (features or name in excluded) or name.casefold() in FACTS}
+    kept |= {name for i, name in enumerate(own) if names_an_identifier(name) or table.is_text(i)}  # may name the person
     texts = [table.column(name) for name in (target.id, batches.batch) if name]
     frame = as_frame(table, text=texts, only=[i for i, name in enumerate(table.header) if name in kept])
     harmonized = titles(batches.harmonize) or None
@@ -86,12 +95,12 @@ def read_training(
         "horizon": target.horizon,
         "continuous": target.continuous,
     }
-    arguments |= {"features": sets, "trusted": titles(trust), "harmonizer": harmonizer or None}
+    arguments |= {"features": sets, "exclude": excluded, "trusted": titles(trust), "harmonizer": harmonizer or None}
     text = with_columns(table, [], np.empty((len(frame), 0)))
     return Training(frame, text.loc[:, ~text.columns.duplicated()], arguments, Layout(table).is_simulated)
 
 
-def _joined(table: Table, people: Table, key: str) -> Table:
+def _joined(table: Table, people: Table, key: str, outcomes: Sequence[str]) -> Table:
     """Columns of `people` come last. They are features only if they are named."""
     position, rows = people.column(key), dict[str, list[str]]()
     for line, row in zip(people.lines, people.rows, strict=True):
@@ -106,6 +115,18 @@ def _joined(table: Table, people: Table, key: str) -> Table:
             f"{people.path}: it shares no {key!r} with {table.path.name}. Write them alike, zeros and all."
         )
     blank = [""] * len(people.header)
+    checked = {
+        people.header[i] for name in outcomes if table.find(name) is not None and (i := people.find(name)) is not None
+    }
+    added = [i for i in added if people.header[i] not in checked]
+    shared = [(table.column(name), i) for i, name in enumerate(people.header) if i != position and name in checked]
+    for line, row in zip(table.lines, table.rows, strict=True):
+        for mine, theirs in shared:
+            if row[mine].casefold() != rows.get(row[own].casefold(), blank)[theirs].casefold():
+                raise InputError(
+                    f"{table.path}, line {line}: its {table.header[mine]!r} differs from that in {people.path.name}. "
+                    "Remove the column from one of them."
+                )
     merged = [row + [rows.get(row[own].casefold(), blank)[i] for i in added] for row in table.rows]
     return Table(table.path, table.header + [people.header[i] for i in added], merged, table.lines, table.found)
 
@@ -129,7 +150,7 @@ def _like(table: Table, names: Sequence[str], text: Sequence[str | None]) -> pd.
     found = {
         i: name
         for i, name in enumerate(table.header)
-        if name.casefold().startswith("centiloid") or name.casefold() == "cl"
+        if name.casefold().startswith("centiloid") or name.casefold() == "cl" or names_a_person(name)
     } | found
     frame = as_frame(table, text=[i for i, name in found.items() if name in text], only=found)
     return frame.set_axis([found[i] for i in sorted(found)], axis=1).reindex(range(len(table.rows)))

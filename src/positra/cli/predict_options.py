@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -90,8 +90,6 @@ class Learning:
     specificity
         Choose the threshold for this specificity, within each fold.
     """
-
-    names: ClassVar[tuple[str, ...]] = "elastic-net", "multi-metric", "svm-", "network"
 
     model: Annotated[tuple[Model, ...], Several] = ("elastic-net",)
     criterion: Literal["loo", "aic", "bic"] = "loo"

@@ -70,6 +70,7 @@ def segment(
 
     from positra.image.segmentation import segment_lesions
     from positra.io.bids import scan_label
+    from positra.io.nifti import is_image
     from positra.io.output import Output
     from positra.io.volumes import FRAME_KEY, load_lesions, load_uptake
     from positra.report.segment import segment_answer, segment_report
@@ -87,6 +88,11 @@ def segment(
             part = load_lesions(path, image, names=names).union()
             excluded = part if excluded is None else excluded | part
         regions = load_lesions(rough.path, image, names=rough.names) if rough else None
+        if rough and regions and not rough.names and len(regions) > 1 and not is_image(rough.path):
+            raise InputError(
+                f"{rough.path}: it holds {len(regions)} structures, and organs would count as tumour. "
+                "Name the lesions, as in rs.dcm:GTV."
+            )
         other = _anatomy(anatomy, image) if anatomy else None
         settings: dict[str, Any] = {"method": method, "suv": suv, "percent": percent, "min_ml": min_ml}
         settings |= {"fill_holes": fill_holes, "at_mm": points}

@@ -1,6 +1,6 @@
 """The tables that go into a prediction study, and the files that come out of it."""
 
-import re
+import json
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
@@ -45,6 +45,16 @@ def study_files(prefix: str = "") -> list[str]:
     return [prefix + name for name in _PARTS]
 
 
+def earlier_models(output: Output) -> list[str]:
+    """The models that the summary of an earlier run in this folder lists. Copies under other names are the user's."""
+    try:
+        summary = json.loads((output.folder / "summary.json").read_bytes())
+        listed = [*summary["model_files"], *summary.get("time_to_conversion", {}).get("model_files", [])]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    return [path.name for path in output.folder.glob("*.npz") if path.name in listed]
+
+
 def write_study(output: Output, study: PredictionStudy, identifiers: pd.DataFrame, prefix: str = "") -> dict[str, Any]:
     """Write the tables, and each candidate's model; the first is ``model.npz``. Returns the results for the summary."""
     first, results = study.candidates[0], dict[str, Any]()
@@ -64,7 +74,8 @@ def write_study(output: Output, study: PredictionStudy, identifiers: pd.DataFram
         f"{prefix}importance.tsv", pd.concat(parts, names=["model", "features"]).reset_index(["model", "features"])
     )
     for one in study.candidates:
-        name = "model" if one is first else f"model-{one.model}-{re.sub(r'[^A-Za-z0-9_]', '', one.feature_set)}"
+        name = "model" if one is first else f"model-{one.model}-{one.feature_set}"
+        results.setdefault("model_files", []).append(f"{prefix}{name}.npz")
         with output.open(f"{prefix}{name}.npz") as stream:
             write_predictor(stream, one.predictor)
     about = {

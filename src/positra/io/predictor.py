@@ -13,6 +13,7 @@ from positra.io.harmonizer import pack_harmonizer, unpack_harmonizer
 from positra.io.output import Output
 from positra.predict.catalogue import MODELS, name_of
 from positra.predict.features import Coding
+from positra.predict.known import KnownValues
 from positra.predict.predictor import Predictor, Recipe
 from positra.predict.scale import Scale
 from positra.uptake.centiloid import CentiloidEquation
@@ -31,6 +32,7 @@ def write_predictor(stream: BinaryIO, predictor: Predictor) -> None:
     recipe, (record, arrays) = predictor.recipe, pack(predictor.model)
     record |= {"model": name_of(recipe.model), "outcome": predictor.outcome, "threshold": predictor.threshold}
     record |= {"horizon": predictor.horizon, "scale": asdict(predictor.scale), "harmonized": recipe.harmonized}
+    record["known"] = asdict(predictor.known)
     record["features"] = [{"name": term.name, "levels": term.levels} for term in recipe.coding.terms]
     if recipe.harmonizer is not None:
         record["harmonizer"], own = pack_harmonizer(recipe.harmonizer)
@@ -50,4 +52,4 @@ def load_predictor(path: FilePath) -> Predictor:
             **record["scale"] | {"equation": (own := record["scale"]["equation"]) and CentiloidEquation(**own)}
         )
         horizon = np.nan if record["horizon"] is None else record["horizon"]
-        return Predictor(recipe, record["outcome"], record["threshold"], horizon, scale)
+        return Predictor(recipe, record["outcome"], record["threshold"], horizon, scale, KnownValues(**record["known"]))

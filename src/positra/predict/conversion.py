@@ -153,6 +153,7 @@ def conversion_studies(cohort: ConversionCohort, **options: Any) -> tuple[Predic
         "features": cohort.feature_sets,
         "equation": cohort.equation,
     } | options
+    shared["traits"] = ["sex", "apoe"]
     shared["trusted"] = [name for names in cohort.feature_sets.values() for name in names]  # all are from the baseline
     classes = train_predictor(cohort.table.dropna(subset="converter"), "converter", **shared)
     models = {one.model: one.predictor.model for one in classes.candidates if "time" in one.predictor.model.tasks}

@@ -16,7 +16,7 @@ from positra.harmonize.design import Term, codes_of, levels_of
 from positra.predict.metrics import spearman
 from positra.predict.outcome import Outcome
 
-MAX_LEVELS = 20
+MAX_LEVELS, _FEWEST_GROUPS = 20, 20
 _PERSON = re.compile(
     r"(subject|subj|sub|patient|participant|pat|case|person|pt)[\W_]*(id|no|nr|number|code|name)?|id|rid|oasisid|mrn",
     re.I,
@@ -72,13 +72,22 @@ def names_a_person(title: str) -> bool:
     return bool(_PERSON.fullmatch(title))
 
 
+def names_an_identifier(title: str) -> bool:
+    return bool(_PERSON.fullmatch(title) or _OTHER_ID.fullmatch(title))
+
+
 def find_subject(table: pd.DataFrame, taken: Sequence[str]) -> str | None:
-    """The column that names the person, if one is titled so."""
-    found = [name for name in table if name not in taken and _PERSON.fullmatch(str(name)) and table[name].nunique() > 2]
+    """The column that names the person: one titled so, or else an identifier whose values repeat."""
+    free = [name for name in table if name not in taken and table[name].nunique() > 2]
+    found = [name for name in free if names_a_person(str(name))] or [
+        name
+        for name in free
+        if _FEWEST_GROUPS <= table[name].nunique() <= 0.9 * table[name].count() and _identifies(table[name])
+    ]
     if not found:
         return None
     name = min(found, key=lambda one: table[one].nunique())
-    message = f"the table: {name!r} is an identifier, so it is no feature, and each person's rows stay in one fold."
+    message = f"the table: {name!r} is an identifier, so it is no feature, and rows that share it stay in one fold."
     warnings.warn(message, InputWarning, stacklevel=4)
     return name
 
@@ -106,9 +115,8 @@ def _identifies(column: pd.Series) -> bool:
         return values.nunique() > min(MAX_LEVELS, len(values) / 2) or bool(_OTHER_ID.fullmatch(str(column.name)))
     if column.dtype.kind == "b" or (values % 1 != 0).any():
         return False
-    titled = _PERSON.fullmatch(str(column.name)) or _OTHER_ID.fullmatch(str(column.name))
     counts = values.is_unique and (np.ptp(values) < 1.1 * len(values) or values.is_monotonic_increasing)
-    return bool(counts or (titled and values.nunique() > 2))
+    return bool(counts or (names_an_identifier(str(column.name)) and values.nunique() > 2))
 
 
 def refuse_copies(table: pd.DataFrame, names: Sequence[str], outcome: Outcome) -> None:

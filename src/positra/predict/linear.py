@@ -122,7 +122,7 @@ class MultiMetricModel(LinearModel):
         )
         if not loo:
             fit = len(z) * np.log(self.criterion_ / len(z) + 1e-12) if self.task == "continuous" else self.criterion_
-            size = outcome.y.sum() if self.task == "time" else len(z)
+            size = max(outcome.y.sum(), 2) if self.task == "time" else len(z)
             self.criterion_ = fit + np.arange(1, most + 1) * (2 if self.criterion == "aic" else np.log(size))
         self.order_ = int(self.criterion_.argmin()) + 1
         sets = np.sort(likelihood.forward(problem, everyone, drawn, self.order_, False)[0])

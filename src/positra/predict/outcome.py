@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -9,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from positra.core.errors import InputError
+from positra.core.errors import InputError, InputWarning
 from positra.core.typing import Array, Mask
 from positra.stats.concordance import Ordering
 
 Task = Literal["binary", "continuous", "time"]
 _SPELLINGS = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(["0", "no", "n", "false", "f"], 0.0)
+_UNKNOWN = {"unknown", "unk", "?", "pending", "missing", "not known", "lost", "-"}
 _FEW_VALUES = 5
 
 
@@ -26,6 +28,7 @@ class Outcome:
     y: Array
     time: Array
     horizon: float = np.nan
+    subject: Array | None = None
 
     def __getitem__(self, rows: Array) -> Outcome:
         return Outcome(self.task, self.y[rows], self.time[rows], self.horizon)
@@ -55,10 +58,12 @@ class Outcome:
         """The measures of rank that apply, the main one first."""
         ones = np.ones(len(self.y))
         if self.task == "continuous":
-            return {"concordance": Ordering(ones > 0, -self.y, ones)}
-        auroc = {"auroc": Ordering.of_labels(*self.status)}
+            return {"concordance": Ordering(ones > 0, -self.y, ones, self.subject)}
+        auroc = {"auroc": Ordering.of_labels(*self.status)._replace(subject=self.subject)}
         rank = 2.0 * np.unique(self.time, return_inverse=True)[1] + (self.y == 0)  # censoring comes after a tied event
-        return auroc if self.task == "binary" else {"concordance": Ordering(self.y > 0, rank, ones)} | auroc
+        return (
+            auroc if self.task == "binary" else {"concordance": Ordering(self.y > 0, rank, ones, self.subject)} | auroc
+        )
 
 
 def hazards(time: Array, event: Array, risk: Array | float, before: Array | float = 0.0) -> tuple[Array, Array]:
@@ -88,10 +93,20 @@ def read_outcome(
     if continuous or (event is None and not set(seen) <= set(_SPELLINGS)):
         remedy = "Name the event with --event" + ", or give --continuous" * (numeric and time is None)
         raise InputError(f"the outcome {column.name!r} holds {listing}. {remedy}.")
+    if unknown := [word for word in seen if word in _UNKNOWN and word != _word(event)]:
+        raise InputError(
+            f"the outcome {column.name!r} holds {unknown[0]!r}, which is not the absence of the event. "
+            "Empty those cells."
+        )
     if event is not None and set(seen) <= set(_SPELLINGS):
         y = (words.map(_SPELLINGS) == _SPELLINGS[_word(event)]).to_numpy(float)
     else:
         y = (words.map(_SPELLINGS) if event is None else words == _word(event)).to_numpy(float)
+        if event is not None and len(seen) > 2:
+            others = ", ".join(f"{word!r} ({count})" for word, count in words[y == 0].value_counts().head(8).items())
+            warnings.warn(
+                f"the table: in {column.name!r}, these count as no event: {others}.", InputWarning, stacklevel=4
+            )
     if time is None:
         return Outcome("binary", y, np.zeros(len(y)))
     if time.dtype.kind not in "iuf" or not np.isfinite(time).all() or (time < 0).any():
@@ -104,6 +119,14 @@ def read_outcome(
             f"{time.name!r} runs from {times.min():g} to {times.max():g}."
         )
     return Outcome("time", y, times, horizon)
+
+
+def check_labels(external: pd.Series, training: pd.Series) -> None:
+    """With a named event, a label that training never had would silently count as no event."""
+    if new := sorted(set(external.map(_word)) - set(training.map(_word)) - set(_SPELLINGS)):
+        raise InputError(
+            f"its {external.name!r} holds {new[0]!r}, which the training table does not. Use the same labels."
+        )
 
 
 def _word(value: Any) -> str:

@@ -15,6 +15,7 @@ from positra.core.typing import Array
 from positra.harmonize.base import Harmonizer
 from positra.predict.base import OutcomeModel
 from positra.predict.features import Coding
+from positra.predict.known import KnownValues
 from positra.predict.outcome import Outcome
 from positra.predict.scale import Scale
 
@@ -71,6 +72,7 @@ class Predictor:
         For a time to an event, when the risk is for.
     scale : Scale
         The scale of its amyloid features, if it has any.
+    known : KnownValues
     """
 
     recipe: Recipe
@@ -78,6 +80,7 @@ class Predictor:
     threshold: float
     horizon: float
     scale: Scale
+    known: KnownValues
 
     @property
     def model(self) -> OutcomeModel:
@@ -89,18 +92,23 @@ class Predictor:
 
     def scores(self, table: pd.DataFrame) -> Array:
         """The model's `decision_function`. Columns match by name, and amyloid values are put on the model's scale."""
-        table = self.scale.convert(table)
-        return self.model.decision_function(
-            self.recipe.inputs(self.recipe.coding.matrix(table), table, np.arange(len(table)))
-        )
+        return self._scores(self._prepared(table))
+
+    def _scores(self, table: pd.DataFrame) -> Array:
+        x = self.recipe.coding.matrix(table)
+        self.known.check(table)
+        return self.model.decision_function(self.recipe.inputs(x, table, np.arange(len(table))))
+
+    def _prepared(self, table: pd.DataFrame) -> pd.DataFrame:
+        return self.known.recoded(self.scale.convert(table))
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """For each row: ``predicted``, or ``risk`` and ``above_threshold``; and its ``missing_features``.
 
         A row with no feature at all gets no prediction.
         """
-        scores = self.scores(table)
-        gaps = self.scale.convert(table)[self.features].isna().sum(axis=1)
+        scores = self._scores(table := self._prepared(table))
+        gaps = table[self.features].isna().sum(axis=1)
         expected = pd.Series(self.model.expected(scores, self.horizon), table.index).mask(gaps == len(self.features))
         if self.model.task == "continuous":
             return pd.DataFrame({"predicted": expected, "missing_features": gaps})

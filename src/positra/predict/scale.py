@@ -29,7 +29,7 @@ class Scale:
 
     @classmethod
     def learn(cls, table: pd.DataFrame, names: Sequence[str], equation: CentiloidEquation | None) -> Scale:
-        features = [name for name in names if "suvr" in plain_name(name) and table[name].dtype.kind == "f"]
+        features = [name for name in names if "suvr" in plain_name(name) and _could_be_suvr(table[name])]
         if not features:
             return cls()
         stated = _stated(table)
@@ -42,6 +42,12 @@ class Scale:
         facts = {name: sorted(stated[name].dropna().unique()) for name in FACTS if name in stated}
         return cls(
             features, facts | ({name: [getattr(equation, name)] for name in FACTS} if equation else {}), equation
+        )
+
+    def __str__(self) -> str:
+        return (
+            "; ".join(f"{name} {', '.join(values)}" for name, values in self.facts.items() if values)
+            or "of no stated kind"
         )
 
     def source(self, feature: str, columns: Sequence[str]) -> str | None:
@@ -64,37 +70,48 @@ class Scale:
             if source is not None and (name not in table or foreign.any()):
                 changed[name] = self._equation(f"{source!r} holds Centiloids").to_suvr(table[source])
             elif name in table and table[name].dtype.kind in "iuf":
-                if table[name].max() > _MOST_SUVR or table[name].min() < 0:
+                if not _could_be_suvr(table[name]):
                     raise InputError(
                         f"{name!r} runs from {table[name].min():g} to {table[name].max():g}, so it is no SUVR. If it "
                         f"holds Centiloids, name it centiloid_{region_of(name) or SUMMARY}."
                     )
                 if foreign.any():
                     fact = next(fact for fact, rows in differs.items() if rows.any())
-                    own = self._equation(f"the table's {fact} is {stated[fact][differs[fact]].iloc[0]}")
-                    theirs = equations_for(stated[foreign].dropna(subset="tracer"), pipeline=None, reference=None)
-                    changed[name] = table[name].to_numpy(float, copy=True)
-                    rows = np.flatnonzero(foreign & stated["tracer"].notna())
-                    changed[name][rows] = own.to_suvr(
-                        [one.to_centiloid(x) for one, x in zip(theirs, changed[name][rows], strict=True)]
+                    cause = f"the table's {fact} is {stated[fact][differs[fact]].iloc[0]}"
+                    own, rows = self._equation(cause), np.flatnonzero(foreign)
+                    if stated.reindex(columns=FACTS).iloc[rows].isna().any(axis=None):
+                        raise InputError(
+                            f"{cause}, but the model takes SUVR with {self}. To convert, give the columns tracer, "
+                            "pipeline and reference for every scan, or give Centiloids."
+                        )
+                    theirs, values = (
+                        equations_for(stated.iloc[rows], pipeline=None, reference=None),
+                        table[name].to_numpy(float, copy=True),
                     )
+                    values[rows] = own.to_suvr(
+                        [one.to_centiloid(x) for one, x in zip(theirs, values[rows], strict=True)]
+                    )
+                    changed[name] = values
         return pd.concat(
             [table.drop(columns=list(changed), errors="ignore"), pd.DataFrame(changed, table.index)], axis=1
         )
 
     def _equation(self, cause: str) -> CentiloidEquation:
         if self.equation is None:
-            trained = "; ".join(f"{name} {', '.join(values)}" for name, values in self.facts.items() if values)
             raise InputError(
-                f"{cause}, but the model was trained on SUVR ({trained or 'of no stated kind'}) without one Centiloid "
+                f"{cause}, but the model was trained on SUVR ({self}) without one Centiloid "
                 "equation. Train it on one tracer with --pipeline and --reference, or give SUVRs of that kind."
             )
         return self.equation
 
 
+def _could_be_suvr(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" and bool(column.dropna().between(0, _MOST_SUVR).all())
+
+
 def _stated(table: pd.DataFrame) -> pd.DataFrame:
     found = {fact: table[name].astype(object) for name in table for fact in FACTS if plain_name(str(name)) == fact}
     stated = pd.DataFrame({fact: column.map(str, na_action="ignore") for fact, column in found.items()}, table.index)
-    if len(found) and "tracer" not in stated:
-        stated["tracer"] = None
-    return stated.assign(tracer=stated["tracer"].map(standard_tracer, na_action="ignore")) if found else stated
+    return (
+        stated.assign(tracer=stated["tracer"].map(standard_tracer, na_action="ignore")) if "tracer" in found else stated
+    )

@@ -21,11 +21,12 @@ from positra.predict.base import OutcomeModel
 from positra.predict.catalogue import BASELINE, MODELS, name_of
 from positra.predict.explain import importance
 from positra.predict.features import Coding
-from positra.predict.outcome import Outcome
+from positra.predict.known import KnownValues
+from positra.predict.outcome import Outcome, check_labels
 from positra.predict.predictor import Predictor, Recipe, Rows
 from positra.predict.scale import Scale
 from positra.predict.splits import Split
-from positra.predict.subjects import check_counts, check_strangers, fold_strata, labelled
+from positra.predict.subjects import check_counts, check_external, check_strangers, fold_strata, labelled
 from positra.predict.validation import Plan, Scheme, Tested, Validation, cross_validate, half_variance, halve
 from positra.uptake.centiloid import CentiloidEquation
 
@@ -135,7 +136,9 @@ def train_predictor(
     horizon: float | None = None,
     subject: str | None = None,
     features: Sequence[str] | Mapping[str, Sequence[str] | None] | None = None,
+    exclude: Sequence[str] = (),
     trusted: Sequence[str] = (),
+    traits: Sequence[str] = (),
     models: str | OutcomeModel | Sequence[str | OutcomeModel] = BASELINE,
     harmonizer: Harmonizer | None = None,
     validation: Scheme = "k-fold",
@@ -163,6 +166,10 @@ def train_predictor(
         The column that keeps a person's rows in one fold. The default is one with a title such as ``patient``.
     features : sequence of str, or mapping of name to such, optional
         Several sets are compared. The default, or None for a set, is every other column that can be a feature.
+    exclude : sequence of str
+        Columns that the default set leaves out.
+    traits : sequence of str
+        ``"sex"`` if it is 1 for female, and ``"apoe"`` if it is 1 for a carrier. New data may then spell them out.
     trusted : sequence of str
         Features to keep although they look like an identifier or a copy of the outcome.
     models : str, estimator, or sequence of these
@@ -187,14 +194,18 @@ def train_predictor(
     if len(table) > MAX_ROWS or table.size > MAX_VALUES:
         raise InputError(f"the table is over the limit of {MAX_ROWS:,} rows or {MAX_VALUES:,} cells. Reduce it.")
     roles = [outcome, *filter(None, [time])]
-    subject = subject or columns.find_subject(table, roles)
+    subject = subject or columns.find_subject(
+        table, [*roles, *trusted, *filter(None, [harmonizer and harmonizer.batch])]
+    )
     labels = {"event": event, "continuous": continuous, "horizon": horizon}
     table, truth, people = labelled(table, roles, subject, labels)
     check_counts(truth, people, outcome, folds if validation == "k-fold" else 0, validation, specificity is not None)
 
     taken = [*roles, *filter(None, [subject, harmonizer and harmonizer.batch])]
     wanted = features if isinstance(features, Mapping) else {"all": features}
-    sets = {name: columns.choose(table, own, taken, trusted) for name, own in wanted.items()}
+    sets = {
+        name: columns.choose(table, own, taken if own else [*taken, *exclude], trusted) for name, own in wanted.items()
+    }
     used = dict.fromkeys(name for own in sets.values() for name in own)
     columns.refuse_copies(table, [name for name in used if name not in trusted], truth)
     strata = fold_strata(table, truth, people, harmonizer, roles)
@@ -204,9 +215,13 @@ def train_predictor(
     if external is not None:
         with blame("the external table"):
             labels |= {"horizon": truth.horizon, "continuous": truth.task == "continuous"}
-            external, other, others = labelled(external, roles, subject if subject in external else None, labels)
-            if subject in external:
-                check_strangers(external[subject], table[subject])
+            if event is not None and outcome in external:
+                check_labels(external[outcome].dropna(), table[outcome])
+            person = subject if subject in external else columns.find_subject(external, [*roles, *used])
+            external, other, others = labelled(external, roles, person, labels)
+            check_external(other, others)
+            if subject and person:
+                check_strangers(external[person], table[subject])
 
     candidates = []
     for model in _models(models, truth, seed):
@@ -214,7 +229,8 @@ def train_predictor(
             recipe, scans = _recipe(model, table, names, harmonizer)
             data, everyone = Rows(recipe.coding.matrix(table), scans, truth, people), np.arange(len(table))
             fitted, scale = recipe.fit(data, [everyone])[0], Scale.learn(table, names, equation)
-            predictor = Predictor(fitted, outcome, plan.threshold_of(recipe, data, everyone), truth.horizon, scale)
+            limit, known = plan.threshold_of(recipe, data, everyone), KnownValues.learn(table, names, traits)
+            predictor = Predictor(fitted, outcome, limit, truth.horizon, scale, known)
             with blame("the external table"):
                 outside = None if external is None else _test_outside(predictor, external, other, others, seed)
             found = cross_validate(recipe, data, plan, fitted)
@@ -262,7 +278,5 @@ def _test_outside(predictor: Predictor, table: pd.DataFrame, truth: Outcome, peo
     def tested(rows: Array) -> list[Tested]:
         return [Tested(Split(none, rows), scores[rows], expected[rows], expected[rows], predictor.threshold)]
 
-    if people.max() < 3:
-        raise InputError(f"{people.max() + 1} subjects are too few to test a model on. Give more.")
     halves = halve(people, truth.strata(people), 60, np.random.default_rng(seed))
     return Validation.of(Rows(none, None, truth, people), tested(np.arange(len(table))), list(map(tested, halves)))

@@ -1,6 +1,7 @@
 """Who takes part in a study: the rows with an outcome, their subjects, and whether there are enough of them."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import pandas as pd
 from positra.core.errors import InputError, InputWarning
 from positra.core.typing import Array
 from positra.harmonize.base import Harmonizer
+from positra.harmonize.design import MAX_BATCHES
 from positra.predict.outcome import Outcome, read_outcome
 
 FEWEST_EVENTS, FEWEST_SUBJECTS, FEWEST_IN_BATCH = 6, 12, 8
-MAX_LEFT_OUT = 2000
+FEWEST_EXTERNAL, MAX_LEFT_OUT = 5, 2000
 
 
 def _keys(column: pd.Series) -> pd.Series:
@@ -33,7 +35,8 @@ def labelled(
     if subject and table[subject].isna().any():
         raise InputError(f"{subject!r} is missing in {table[subject].isna().sum()} rows. Fill it in.")
     truth = read_outcome(table[roles[0]].infer_objects(), time=table[roles[1]] if roles[1:] else None, **labels)
-    return table, truth, pd.factorize(_keys(table[subject]))[0] if subject else np.arange(len(table))
+    people = pd.factorize(_keys(table[subject]))[0] if subject else np.arange(len(table))
+    return table, replace(truth, subject=people), people
 
 
 def check_counts(truth: Outcome, people: Array, name: str, folds: int, scheme: str, nested: bool) -> None:
@@ -60,7 +63,7 @@ def fold_strata(
     table: pd.DataFrame, truth: Outcome, people: Array, harmonizer: Harmonizer | None, roles: list[str]
 ) -> Array:
     """By outcome, and within that by batch, so that every fold can harmonize every batch."""
-    strata = truth.strata(people)
+    strata = truth.strata(people) * MAX_BATCHES
     if harmonizer is None:
         return strata
     terms = [harmonizer.batch, *harmonizer.covariate_names()]
@@ -76,7 +79,18 @@ def fold_strata(
             f"{FEWEST_IN_BATCH} or more. Merge or remove it."
         )
     rarest = pd.Series(sizes.to_numpy().argsort().argsort()[batch]).groupby(people).min().to_numpy()
-    return strata * len(names) + rarest
+    return strata + np.minimum(rarest, MAX_BATCHES - 1)
+
+
+def check_external(truth: Outcome, people: Array) -> None:
+    """With fewer subjects in a class, intervals would be far too narrow."""
+    event, weight = truth.status
+    counts = [len(set(people[rows & (weight > 0)])) for rows in (event, ~event)]
+    if people.max() + 1 < 2 * FEWEST_EXTERNAL or (truth.task != "continuous" and min(counts) < FEWEST_EXTERNAL):
+        raise InputError(
+            f"a test needs {2 * FEWEST_EXTERNAL} subjects, and {FEWEST_EXTERNAL} or more with an event and "
+            "without one. For fewer, use predict apply."
+        )
 
 
 def check_strangers(external: pd.Series, training: pd.Series) -> None:

@@ -12,12 +12,13 @@ from scipy.special import expit, logit, stdtrit
 
 from positra.core.chunks import run_chunks
 from positra.core.typing import Array
+from positra.harmonize.design import MAX_BATCHES
 from positra.predict import metrics, splits
 from positra.predict.base import LinearModel
 from positra.predict.outcome import Outcome
 from positra.predict.predictor import Recipe, Rows
 from positra.predict.splits import Split
-from positra.stats.concordance import Concordance, concordance, delong_variance
+from positra.stats.concordance import Concordance, concordance, delong_variance, typical_variance
 
 Scheme = Literal["k-fold", "loo", "bootstrap"]
 HALVINGS, BOOTSTRAPS, INNER_FOLDS = 16, 200, 5
@@ -60,7 +61,9 @@ class Plan:
     ) -> Plan:
         rng, subject, classes = np.random.default_rng(seed), data.subject, data.outcome.strata(data.subject)
         if scheme == "k-fold":
-            main = [split for repeat in range(repeats) for split in splits.k_fold(subject, strata, folds, rng, repeat)]
+            # Spreading out a number or a time would keep the pairs that are hardest to rank out of the same fold.
+            even = strata if data.outcome.task == "binary" else strata % MAX_BATCHES
+            main = [split for repeat in range(repeats) for split in splits.k_fold(subject, even, folds, rng, repeat)]
         elif scheme == "loo":
             main = splits.leave_one_out(subject, classes > 0 if data.outcome.task == "binary" else None, rng)
         else:
@@ -171,15 +174,16 @@ class Validation:
 
     def table(self) -> pd.DataFrame:
         """Each measure with its 95% limits."""
-        variance, rows = half_variance(self.halves, self.repeats), []
+        variance = half_variance(self.halves, self.repeats)
         fewest = np.bincount(self.outcome.strata(self.subject), minlength=2).min()
-        for name, value in self.values.items():
-            spread = np.fmax(
-                variance[name], self.fixed_variance(name, self.ranks[name].influence) if name in self.ranks else np.nan
-            )
-            rows.append(
-                (name, value, *_limits(name, value, spread, len(self.halves) // 4, fewest, self.subject.max() + 1))
-            )
+        for name, (_, influence) in self.ranks.items():
+            variance[name] = np.fmax(variance[name], self.fixed_variance(name, influence))
+        if "auroc" in self.ranks and len(self.tested) > 1:  # fits that select nothing tie everyone, and so seem steady
+            event, weight = self.outcome.status
+            cases, controls = (len(set(self.subject[rows & (weight > 0)])) for rows in (event, ~event))
+            variance["auroc"] = np.fmax(variance["auroc"], typical_variance(self.values["auroc"], cases, controls))
+        sizes = len(self.halves) // 4, fewest, self.subject.max() + 1
+        rows = [(name, value, *_limits(name, value, variance[name], *sizes)) for name, value in self.values.items()]
         return pd.DataFrame(rows, columns=["measure", "value", "lower", "upper"])
 
     def fixed_variance(self, name: str, influence: Array) -> float:

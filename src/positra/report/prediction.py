@@ -29,7 +29,7 @@ def prediction_answer(study: PredictionStudy) -> str:
     row, name = first.validation.table().iloc[0], first.name if sets else first.model
     measure = _NAMES.get(row["measure"], row["measure"])
     answer = f"For {study.predictor.outcome}, {name} has a held-out {measure} of {headline(first.validation)}."
-    answer += " The interval includes chance." * bool(row["lower"] <= 0.5)
+    answer += " The interval includes chance." * bool(row["lower"] <= 0.5 <= row["upper"])
     beside = "; ".join(f"{one.name if sets else one.model} {one.validation.values.iloc[0]:.3f}" for one in others)
     answer += f" Beside it: {beside}." * bool(others)
     return answer + (f" In the external table: {headline(first.external)}." if first.external else "")
@@ -86,8 +86,9 @@ def study_sections(study: PredictionStudy, heading: str) -> list[Section]:
 
 def study_methods(study: PredictionStudy) -> str:
     settings, outcome, first = study.settings, study.outcome, study.candidates[0]
+    kind = "stratified " * (outcome.task == "binary")
     scheme = {
-        "k-fold": f"{settings['repeats']} repeats of stratified {settings['folds']}-fold cross-validation",
+        "k-fold": f"{settings['repeats']} repeats of {kind}{settings['folds']}-fold cross-validation",
         "loo": "leave-one-out, with leave-pair-out for ranks (Airola et al. 2011)",
         "bootstrap": f"the 0.632+ bootstrap with {BOOTSTRAPS} samples (Efron and Tibshirani 1997)",
     }[settings["validation"]]

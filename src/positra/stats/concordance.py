@@ -13,11 +13,15 @@ from positra.core.typing import Array, Mask
 
 
 class Ordering(NamedTuple):
-    """Row i should score above row j if ``case[i]`` and ``rank[i] < rank[j]``. A pair has both rows' weights."""
+    """Row i should score above row j if ``case[i]`` and ``rank[i] < rank[j]``. A pair has both rows' weights.
+
+    Two rows of one `subject` make no pair.
+    """
 
     case: Mask
     rank: Array
     weight: Array
+    subject: Array | None = None
 
     @classmethod
     def of_labels(cls, positive: Mask, weight: Array | None = None) -> "Ordering":
@@ -35,7 +39,14 @@ def concordance(ordering: Ordering, blocks: Iterable[tuple[Array, Array]]) -> Co
     """Over the pairs within each block of (rows, scores). Scores of different models are never compared."""
     sums = np.zeros((2, len(ordering.case)))
     for rows, scores in blocks:
-        sums[:, rows] += _pairs(scores.astype(float), ordering.case[rows], ordering.rank[rows], ordering.weight[rows])
+        case, rank, weight = ordering.case[rows], ordering.rank[rows], ordering.weight[rows]
+        sums[:, rows] += _pairs(
+            scores.astype(float),
+            case,
+            rank,
+            weight,
+            rows.copy() if ordering.subject is None else ordering.subject[rows],
+        )
     if not (total := sums[1].sum() / 2):
         return Concordance(np.nan, sums[0])
     value = sums[0].sum() / 2 / total
@@ -46,6 +57,12 @@ def delong_variance(influence: Array, case: Mask, subject: Array) -> float:
     """The variance of a concordance, or of a difference of two, for fixed scores. Subjects may have several rows."""
     totals, cases = np.bincount(subject, influence), np.bincount(subject, case) > 0
     return float(sum(len(part) * part.var(ddof=1) for part in (totals[cases], totals[~cases]) if len(part) > 1))
+
+
+def typical_variance(auroc: float, cases: int, controls: int) -> float:
+    """That of an AUROC in this many subjects, for a score without ties (Hanley and McNeil 1982)."""
+    excess = (cases - 1) * (auroc / (2 - auroc) - auroc**2) + (controls - 1) * (2 / (1 + auroc) - 1) * auroc**2
+    return (auroc * (1 - auroc) + excess) / (cases * controls) if cases and controls else np.nan
 
 
 class DeLong(NamedTuple):
@@ -76,13 +93,13 @@ def delong_test(outcome: ArrayLike, first: ArrayLike, second: ArrayLike) -> DeLo
 
 
 @kernel
-def _pairs(score: Array, case: Mask, rank: Array, weight: Array) -> Array:
+def _pairs(score: Array, case: Mask, rank: Array, weight: Array, subject: Array) -> Array:
     """For each row, the weight of its pairs that are in order (ties count half), and of all its pairs."""
     right, every = np.zeros(len(score)), np.zeros(len(score))
     for i in np.flatnonzero(case):
         own_right = own_every = 0.0
         for j in range(len(score)):
-            pair = weight[i] * weight[j] * (rank[i] < rank[j])
+            pair = weight[i] * weight[j] * ((rank[i] < rank[j]) & (subject[i] != subject[j]))
             credit = pair * ((score[i] > score[j]) + 0.5 * (score[i] == score[j]))
             right[j], every[j] = right[j] + credit, every[j] + pair
             own_right, own_every = own_right + credit, own_every + pair

@@ -18,8 +18,8 @@ def code_sex(cells: pd.Series) -> pd.Series:
     seen = sorted(words.dropna().unique())
     if set(seen) <= set(_SEXES):
         return words.map(_SEXES).astype(float)
-    if set(seen) <= {"0", "1"}:
-        return words.astype(float)
+    if set(seen) <= {"0", "1"} or seen == ["2"]:
+        return words.astype(float).clip(upper=1)
     if len(seen) > 2 or not all(word.isdecimal() for word in seen):
         raise InputError(
             f"sex is written as {', '.join(seen[:6])}. Use M and F, or two numbers, and n/a if it is unknown."
