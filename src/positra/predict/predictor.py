@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,8 @@ class Recipe:
         fitted, trainings = [], []
         for rows in subsets:
             one = Recipe(copy(self.model), self.coding, copy(self.harmonizer), self.harmonized)
+            if len(np.unique(rows)) < len(data.x):  # its own seed, so that the estimate does not rest on one start
+                one.model.random_state = crc32(rows.astype(np.int64).tobytes(), self.model.random_state)
             if one.harmonizer is not None and data.scans is not None:
                 with blame("harmonizing within a fold"):
                     one.harmonizer.fit(data.x[rows][:, self.harmonized], scans=data.scans.iloc[rows])
