@@ -3,7 +3,7 @@
     uv run python benchmarks/predict_studies.py [--only sarcoma conversion]
 
 The best possible AUROC of a feature set is estimated by the best of three learners, trained on one cohort of 60,000
-people and tested on another. No feature set can beat a score that knows each person's true course.
+people and tested on another.
 """
 
 import os
@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pandas as pd
 from harness import options, row, wanted
-from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -58,14 +57,12 @@ def sarcoma(folder: Path) -> None:
 
 
 def cohort(people: int, seed: int) -> tuple[ConversionCohort, pd.DataFrame]:
-    """The cohort, and its labelled people with their true Centiloid after four years."""
+    """The cohort, and its people with a label."""
     simulated = positra.simulate_cohort(people, rng=seed)
     found = positra.conversion_cohort(
         simulated.scans, {k: one.cutoff for k, one in EQUATIONS.items()}, equations=EQUATIONS
     )
-    table = found.table.dropna(subset="converter")
-    truth = simulated.truth.drop_duplicates("subject").set_index("subject").loc[table["subject"]].set_axis(table.index)
-    return found, table.assign(course=truth["plateau"] * expit((table["age"] + 4 - truth["midpoint_age"]) / 6))
+    return found, found.table.dropna(subset="converter")
 
 
 def conversion() -> None:
@@ -85,7 +82,6 @@ def conversion() -> None:
             line = one.validation.table().set_index("measure").loc["auroc"]
             new = roc_auc_score(fresh["converter"], one.predictor.scores(fresh))
             row(name, one.model + ", time" * (one in times.candidates), interval(line), f"{new:.3f}", f"{best:.3f}")
-    row("The true course", "", "", "", f"{roc_auc_score(fresh['converter'], fresh['course']):.3f}")
 
 
 if __name__ == "__main__":

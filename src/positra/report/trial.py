@@ -30,7 +30,7 @@ def trial_answer(trial: Trial, found: TrialPower, sizes: Sequence[SampleSize], p
         f"{table[best]:.1%} over the mixes{against}, at a nominal {100 * trial.alpha:g}%."
     )
     if table[best] > trial.alpha + margin:
-        answer += " No method holds it in every mix, so keep the tracers balanced between the arms."
+        answer += " No method holds it in every mix, and equal mixes in both arms are safest."
     needs = ", ".join(f"{_people(one)} for {one.effect:g}" for one in sizes)
     needs = f" For {power:.0%} power over {trial.years:.1f} years, an arm needs {needs} SUVR a year."
     return answer + needs * bool(sizes)
