@@ -133,3 +133,8 @@ def test_an_age_moves_on_from_the_time_that_it_is_of(write):
 def test_a_column_of_row_names_without_a_title_does_not_hide_the_header(write):
     table = read_table(write(",image,suvr_summary", "first,a_SUVR.nii,1.2"), {"*suvr*": []}, whole=True)
     assert table.header == ["", "image", "suvr_summary"]
+
+
+def test_a_row_of_totals_is_not_taken_for_a_scan(write):
+    with pytest.raises(InputError, match="line 3: the row 'Mean'"):
+        read_table(write("id,age", "a,70", "Mean,70"), {"age": []}, whole=True)

@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _POINT_DECIMALS = re.compile(r"[^\d.,]?(\d*|[1-9]\d{0,2}([,\s]\d{3})+)(\.\d*)?([eE][+-]?\d+)?")
 _COMMA_DECIMALS = re.compile(r"[^\d.,]?(\d*|[1-9]\d{0,2}([.\s]\d{3})+)(,\d*)?([eE][+-]?\d+)?")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#*$)")  # but not a spreadsheet's error value
+_TOTALS = "total", "grand total", "sum", "mean", "average", "median"
 _HEADER_WITHIN = 50
 Place = TypeVar("Place")
 _Rows = list[tuple[int, list[str]]]
@@ -224,6 +225,8 @@ def _body(path: Path, header: list[str], rows: _Rows, required: Mapping[str, Seq
     ]
     if not rows:
         raise InputError(f"{path}: there are no rows under the header. Check that the file is complete.")
+    if whole and (label := next(filter(None, rows[-1][1]))).casefold().rstrip(":") in _TOTALS:
+        raise InputError(f"{path}, line {rows[-1][0]}: the row {label!r} is no scan. Remove totals and means.")
     width = max(i for i, title in enumerate(header) if title) + 1
     for line, row in rows:
         if len(row) < width or any(row[width:]):
