@@ -85,6 +85,12 @@ class MaskArgument:
             "dseg.nii.gz:11,12 or dseg.nii.gz:left_putamen."
         )
 
+    @staticmethod
+    def files(*texts: str | None) -> list[Path]:
+        """The images that these arguments name, for `Output` to protect. Labels, columns and numbers name none."""
+        paths = (Path(path) for text in texts if text for path in (text, text.rpartition(":")[0]))
+        return [path for path in paths if path.is_file()]
+
     def load(self, scan: Scan) -> Mask:
         from positra.io.masks import load_mask
 

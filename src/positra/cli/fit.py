@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from positra.cli.common import Out, Radionuclide, Several, Workers, running
+from positra.cli.common import MaskArgument, Out, Radionuclide, Several, Workers, running
 from positra.core.errors import InputError, blame
 
 if TYPE_CHECKING:
@@ -136,8 +136,7 @@ def fit(
     settings, arterial, names = settings or Settings(), arterial or Blood(), model_labels(model)
     _check_inputs([needs_blood(name) for name in names], names, reference, arterial)
     with running(workers) as notes:
-        masks = filter(None, [reference, mask, settings.k2_prime, arterial.blood_mask])
-        images = [Path(path) for text in masks for path in (text, text.rpartition(":")[0]) if Path(path).is_file()]
+        images = MaskArgument.files(reference, mask, settings.k2_prime, arterial.blood_mask)
         output = Output(out, [pet_or_tacs, *arterial.blood, *images, *filter(None, [labels, arterial.population])])
         subject = read_subject(pet_or_tacs, labels, radionuclide, unit, settings.end)
         weights = subject.weights(settings.weights)

@@ -117,8 +117,7 @@ class Recipe:
         return name if name in REFERENCES else None
 
     def files(self) -> list[Path]:
-        words = [self.summary, self.reference or "", *self.masks.values()]
-        return [Path(path) for word in words for path in (word, word.rpartition(":")[0]) if Path(path).is_file()]
+        return MaskArgument.files(self.summary, self.reference, *self.masks.values())
 
     def regions(self, segmentation: Path | None) -> tuple[dict[str, Region], Region]:
         regions, kind, freesurfer = {}, self.summary.casefold(), False

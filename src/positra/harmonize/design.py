@@ -156,18 +156,18 @@ def _column(scans: pd.DataFrame, name: str) -> pd.Series:
     return column
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def levels_of(column: pd.Series) -> list[str]:
-    spellings = {label.casefold(): label for label in map(_label, column.unique().tolist()[::-1])}
+    spellings = {label.casefold(): label for label in map(label_of, column.unique().tolist()[::-1])}
     return [spellings[key] for key in sorted(spellings)]
 
 
 def codes_of(column: pd.Series, levels: list[str], kind: str) -> Array:
     codes, values = pd.factorize(column)
-    known, found = {level.casefold(): i for i, level in enumerate(levels)}, [_label(x) for x in values.tolist()]
+    known, found = {level.casefold(): i for i, level in enumerate(levels)}, [label_of(x) for x in values.tolist()]
     if unseen := [label for label in found if label.casefold() not in known]:
         raise InputError(
             f"the {kind} {_listing(unseen)} of {column.name!r} was not among the training scans, which had "

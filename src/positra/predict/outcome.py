@@ -12,6 +12,7 @@ import pandas as pd
 
 from positra.core.errors import InputError, InputWarning
 from positra.core.typing import Array, Mask
+from positra.harmonize.design import label_of
 from positra.stats.concordance import Ordering
 
 Task = Literal["binary", "continuous", "time"]
@@ -52,6 +53,11 @@ class Outcome:
         followed = np.append(1, np.cumprod(1 - hazard))
         chance = followed[np.where(later, times.searchsorted(self.horizon, "right"), times.searchsorted(self.time))]
         return event, np.where(event | later, 1 / np.maximum(chance, 1e-12), 0)
+
+    def class_sizes(self, subject: Array) -> tuple[int, int]:
+        """How many subjects are known to have the event (by the horizon), and how many not to."""
+        event, weight = self.status
+        return len(set(subject[event & (weight > 0)])), len(set(subject[~event & (weight > 0)]))
 
     @cached_property
     def orderings(self) -> dict[str, Ordering]:
@@ -130,4 +136,4 @@ def check_labels(external: pd.Series, training: pd.Series) -> None:
 
 
 def _word(value: Any) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip().casefold()
+    return label_of(value).casefold()

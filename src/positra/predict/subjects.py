@@ -84,8 +84,7 @@ def fold_strata(
 
 def check_external(truth: Outcome, people: Array) -> None:
     """With fewer subjects in a class, intervals would be far too narrow."""
-    event, weight = truth.status
-    counts = [len(set(people[rows & (weight > 0)])) for rows in (event, ~event)]
+    counts = truth.class_sizes(people)
     if people.max() + 1 < 2 * FEWEST_EXTERNAL or (truth.task != "continuous" and min(counts) < FEWEST_EXTERNAL):
         raise InputError(
             f"a test needs {2 * FEWEST_EXTERNAL} subjects, and {FEWEST_EXTERNAL} or more with an event and "

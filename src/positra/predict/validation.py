@@ -179,8 +179,7 @@ class Validation:
         for name, (_, influence) in self.ranks.items():
             variance[name] = np.fmax(variance[name], self.fixed_variance(name, influence))
         if "auroc" in self.ranks and len(self.tested) > 1:  # fits that select nothing tie everyone, and so seem steady
-            event, weight = self.outcome.status
-            cases, controls = (len(set(self.subject[rows & (weight > 0)])) for rows in (event, ~event))
+            cases, controls = self.outcome.class_sizes(self.subject)
             variance["auroc"] = np.fmax(variance["auroc"], typical_variance(self.values["auroc"], cases, controls))
         sizes = len(self.halves) // 4, fewest, self.subject.max() + 1
         rows = [(name, value, *_limits(name, value, variance[name], *sizes)) for name, value in self.values.items()]
